@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "config/sections.h"
 
@@ -10,6 +11,7 @@ namespace {
 constexpr std::string_view kGlobal = "train_batch_size";
 constexpr std::string_view kMicro = "train_micro_batch_size_per_gpu";
 constexpr std::string_view kAccumulation = "gradient_accumulation_steps";
+constexpr std::string_view kWrittenFor = "train.resolved_for_ranks";
 
 /// The few of the ascending `choices` that lie around `wanted`, as "2, 4 or 8".
 std::string around(const std::vector<std::int64_t>& choices, std::int64_t wanted) {
@@ -75,6 +77,50 @@ Batch split_to_fit(Values& values, Batch batch, std::optional<std::int64_t> fitt
   return batch;
 }
 
+/// Splits a batch size that is settled over ranks that the other two keys were not written for. A micro-batch
+/// size that was given says what fits, so it may shrink but never grows.
+Batch split_afresh(Values& values, std::int64_t global, std::int64_t ranks,
+                   std::optional<std::int64_t> fitted_micro) {
+  if (global % ranks != 0) {
+    values.refuse(kGlobal, fmt::format("which does not divide by {}. Make the number of ranks {}.",
+                                       count_of_ranks(ranks), around(divisors(global), ranks)));
+    return {.global = global, .micro = 1, .accumulation = 1};
+  }
+  const std::int64_t share = global / ranks;
+  const Node* most = values.given(kMicro);
+  if (most == nullptr && values.is_auto(kMicro) && share > 1) {
+    return split_to_fit(values, {.global = global, .micro = share, .accumulation = 1}, fitted_micro);
+  }
+  const Node* passes = values.given(kAccumulation);
+  const std::int64_t limit =
+      most != nullptr ? most->integer()
+                      : std::max<std::int64_t>(1, share / (passes != nullptr ? passes->integer() : 1));
+  const std::vector<std::int64_t> sizes = divisors(share);
+  const std::int64_t micro = *std::prev(std::ranges::upper_bound(sizes, limit));
+  const std::string origin = fmt::format("a batch of {} on {}", global, count_of_ranks(ranks));
+  values.derive(kMicro, Node::of_whole(micro), origin);
+  values.derive(kAccumulation, Node::of_whole(share / micro), origin);
+  values.note(fmt::format("the batch size stays {}, {}: on {}, {} is {} and {} is {}", global, kAsItBegan,
+                          count_of_ranks(ranks), kMicro, micro, kAccumulation, share / micro));
+  return {.global = global, .micro = micro, .accumulation = share / micro};
+}
+
+/// The batch size, if it was settled under another layout: by the run that is being continued, or by the one
+/// that wrote this config.
+std::optional<std::int64_t> take_settled_size(Values& values, std::int64_t per_rank, std::int64_t ranks,
+                                              const std::optional<EarlierRun>& earlier) {
+  if (values.given(kGlobal) != nullptr) {
+    const Node* written_for = values.given(kWrittenFor);
+    if (written_for == nullptr || written_for->integer() == ranks) return std::nullopt;
+    return values.take(kGlobal).integer();
+  }
+  const Node* recipe = values.stated(kGlobal);
+  const std::int64_t size =
+      values.given(kMicro) == nullptr && recipe != nullptr ? recipe->integer() : per_rank * ranks;
+  if (!earlier || earlier->batch_size == size) return std::nullopt;
+  return values.derive(kGlobal, Node::of_whole(earlier->batch_size), kAsItBegan).integer();
+}
+
 }  // namespace
 
 std::vector<std::int64_t> divisors(std::int64_t number) {
@@ -88,8 +134,9 @@ std::vector<std::int64_t> divisors(std::int64_t number) {
   return found;
 }
 
-Batch read_batch(Values& values, std::optional<std::int64_t> ranks,
-                 std::optional<std::int64_t> fitted_micro) {
+Batch read_batch(Values& values, std::optional<std::int64_t> ranks, std::optional<std::int64_t> fitted_micro,
+                 const std::optional<EarlierRun>& earlier) {
+  if (values.given(kWrittenFor) != nullptr) values.take(kWrittenFor);
   const bool has_micro = values.given(kMicro) != nullptr;
   const bool has_accumulation = values.given(kAccumulation) != nullptr;
   Batch batch{.micro = has_micro ? values.take(kMicro).integer() : 1,
@@ -98,6 +145,9 @@ Batch read_batch(Values& values, std::optional<std::int64_t> ranks,
     return batch;
   const std::int64_t per_rank = batch.micro * batch.accumulation;
   std::int64_t rank_count = ranks.value_or(1);
+  if (const auto settled = ranks ? take_settled_size(values, per_rank, *ranks, earlier) : std::nullopt) {
+    return split_afresh(values, *settled, rank_count, fitted_micro);
+  }
 
   if (has_micro && values.given(kGlobal) == nullptr) {
     batch.global = per_rank * rank_count;

@@ -19,6 +19,9 @@ constexpr double kMaxSteps = 2e9;
 constexpr double kMaxLength = 1 << 20;
 constexpr double kMaxExperts = 1024;
 constexpr double kMaxLossScale = 0x1p100;
+constexpr double kMaxRate = 1e38;
+constexpr double kMaxFactor = 1e6;
+constexpr double kMaxSeconds = 1e8;
 
 std::vector<std::string> words(std::string_view text) {
   std::istringstream stream{std::string(text)};
@@ -27,6 +30,7 @@ std::vector<std::string> words(std::string_view text) {
 
 Rule flag() { return {.type = Type::kFlag}; }
 Rule text() { return {.type = Type::kText}; }
+Rule any_text() { return {.type = Type::kText, .or_empty = true}; }
 Rule dtype() { return {.type = Type::kDType}; }
 Rule block() { return {.type = Type::kBlock}; }
 Rule anything() { return {.type = Type::kAny}; }
@@ -164,14 +168,28 @@ void add_job_keys(Table& t) {
   t.honoured("deterministic", flag(), "false", "Make a GPU run repeatable bit for bit");
   t.honoured("output_dir", text(), "", "Where the run writes");
   t.honoured("resume", one_of("auto overwrite"), "auto", "overwrite replaces the run in output_dir");
-  t.honoured("timeout_s", positive(1e8), "1800", "Seconds that a collective may wait");
-  t.unsupported("save_every save_every_s", real(0), "0", "checkpoints");
-  t.no_output("keep_last keep_every", whole(0), "0", "checkpoints");
-  t.unsupported("init_from", text(), "", "starting from a checkpoint");
-  t.unsupported("stop_after_step time_limit_s", real(0), "0", "stopping at a checkpoint");
+  t.honoured("timeout_s", positive(kMaxSeconds), "1800", "Seconds that a collective may wait");
+  t.honoured("save_every", whole(0, kMaxSteps), "", "Steps between checkpoints; 0 turns checkpoints off");
+  t.honoured("save_every_s", real(0, kMaxSeconds), "1800",
+             "Seconds between checkpoints; 0, the default beside save_every, for none by time");
+  t.honoured("keep_last", whole(1, kMaxSteps), "2", "How many of the newest checkpoints are kept");
+  t.honoured("keep_every", whole(0, kMaxSteps), "0", "Checkpoints at multiples of this step are kept too");
+  t.experiment("init_from", text(), "", "A checkpoint whose weights and optimizer state start this run");
+  t.honoured("stop_after_step", whole(0, kMaxSteps), "0", "Save and exit 0 after this step; 0 for never");
+  t.honoured("time_limit_s", real(0, kMaxSeconds), "0", "Save and exit 75 after this long; 0 for no limit");
+  t.honoured("resolved_for_ranks", whole(1, 1e6), "",
+             "Written into config.resolved.json. On another number of ranks, the batch is split afresh");
+
+  t.section("matrix");
+  t.honoured("axes", block(), "", "For dstrain matrix: dotted keys, each with a list of values");
+  t.honoured("include", list(kAny, block()), "", "Rows to add, each an object of dotted keys");
+  t.honoured("exclude", list(kAny, block()), "", "Rows that match one of these are left out");
+  t.honoured("expect_reject", list(kAny, block()), "", "Rows that match one of these pass only if they are refused");
+  t.honoured("steps", whole(2, 1000), "6", "Updates that each row applies; verify reads it too");
+  t.honoured("tolerance", real(0), "", "How far rows that should agree may differ; else by precision");
+  t.honoured("junit", text(), "matrix.xml", "Where the JUnit XML goes");
 
   t.section("");
-  t.unsupported("matrix", block(), "", "config matrices");
   t.no_effect("$schema", anything(), "Points editors to a schema");
   t.no_effect("extends", text(), "A file to read first; it is gone once the layers are merged");
 }
@@ -227,59 +245,101 @@ void add_precision_keys(Table& t) {
 }
 
 void add_optimizer_keys(Table& t) {
+  const std::string compressed = " OneBitAdam ZeroOneAdam OneBitLamb";
   t.section("optimizer");
-  t.experiment("type", one_of("Adam AdamW SGD"), "AdamW", "The optimizer")
-      .but_not("Lamb Lion Adagrad Muon OneBitAdam ZeroOneAdam OneBitLamb MuAdam MuAdamW MuSGD");
+  t.experiment("type", one_of("Adam AdamW SGD Lamb Lion Adagrad Muon" + compressed), "AdamW", "The optimizer")
+      .but_not("MuAdam MuAdamW MuSGD");
   t.no_effect("legacy_fusion", flag(), "Picks one of DeepSpeed's implementations");
 
   t.section("optimizer.params");
-  t.experiment("lr", real(0, 1e38), "1e-3", "The learning rate, which a schedule peaks at");
-  t.experiment("weight_decay", real(0, 1e6), "0", "Weight decay, which leaves out biases and norms");
-  t.experiment("betas", list(Rule::Count::kTwo, fraction()), "[0.9, 0.999]", "Decay rates of the moments")
-      .only_for("Adam AdamW");
-  t.experiment("eps", positive(1e6), "1e-8", "Added to the root of the second moment").only_for("Adam AdamW");
-  t.experiment("bias_correction", flag(), "true", "Correct the moments for starting at 0").only_for("Adam AdamW");
+  t.experiment("lr", real(0, kMaxRate), "1e-3", "The learning rate, which a schedule peaks at; 0.01 for Adagrad");
+  t.experiment("weight_decay", real(0, kMaxFactor), "0", "Weight decay, which leaves out biases and norms");
+  t.experiment("betas", list(Rule::Count::kTwo, fraction()), "[0.9, 0.999]",
+               "Decay rates of the moments; [0.9, 0.95] for Muon").only_for("Adam AdamW Lamb Lion Muon" + compressed);
+  t.experiment("eps", positive(kMaxFactor), "1e-8", "Added to the root of the second moment; 1e-10 for Adagrad and Muon")
+      .only_for("Adam AdamW Lamb Adagrad Muon" + compressed);
+  t.experiment("bias_correction", flag(), "true", "Correct the moments for starting at 0; false for the compressed optimizers")
+      .only_for("Adam AdamW Lamb" + compressed);
   t.experiment("adam_w_mode", flag(), "true", "Decouple Adam's decay from the gradient").only_for("Adam AdamW");
   t.honoured("torch_adam", flag(), "false", "PyTorch's default decay of 0.01 for decoupled Adam")
       .only_for("Adam AdamW");
-  t.experiment("momentum", fraction(), "0", "Momentum").only_for("SGD");
+  t.experiment("momentum", fraction(), "0", "Momentum; 0.95 for Muon").only_for("SGD Muon");
   t.experiment("dampening", real(0, 1), "0", "Share of the gradient left out of the momentum").only_for("SGD");
   t.experiment("nesterov", flag(), "false", "Nesterov momentum").only_for("SGD");
+  t.experiment("max_coeff", positive(kMaxFactor), "10", "The largest trust ratio").only_for("Lamb OneBitLamb");
+  t.experiment("min_coeff", real(0, kMaxFactor), "0.01", "The smallest trust ratio").only_for("Lamb OneBitLamb");
+  t.experiment("eps_inside_sqrt", flag(), "false", "Add eps before taking the root. Only Lamb reads it")
+      .only_for("Lamb" + compressed);
+  t.experiment("muon_lr", real(0, kMaxRate), "", "The rate of the matrices; else lr, else 0.02").only_for("Muon");
+  t.experiment("adam_lr", real(0, kMaxRate), "", "The rate of the other parameters; else lr, else 3e-4").only_for("Muon");
+  t.no_effect("ns_method", one_of("gram standard"), "Both compute the same iteration").only_for("Muon");
+  t.experiment("freeze_step", whole(1, kMaxSteps), "100000", "Updates before the variance freezes and compression starts")
+      .only_for("OneBitAdam OneBitLamb");
+  t.experiment("var_freeze_step", whole(1, kMaxSteps), "100000", "Updates before the variance freezes and local steps start")
+      .only_for("ZeroOneAdam");
+  t.experiment("var_update_scaler", whole(1, kMaxSteps), "16", "Updates of the variance before their interval doubles")
+      .only_for("ZeroOneAdam");
+  t.experiment("local_step_scaler", whole(1, kMaxSteps), "32678", "Updates before the interval between exchanges doubles")
+      .only_for("ZeroOneAdam");
+  t.experiment("local_step_clipper", whole(1, kMaxSteps), "16", "The longest interval between exchanges")
+      .only_for("ZeroOneAdam");
+  t.experiment("coeff_beta", fraction(), "0.9", "Decay rate of the trust ratio's average").only_for("OneBitLamb");
+  t.experiment("factor_max", positive(kMaxFactor), "4", "The largest factor on the frozen trust ratio").only_for("OneBitLamb");
+  t.experiment("factor_min", real(0, kMaxFactor), "0.5", "The smallest such factor").only_for("OneBitLamb");
+  t.experiment("factor_threshold", real(0, 1), "0.1", "The share by which that factor may change in an update")
+      .only_for("OneBitLamb");
+  t.no_effect("comm_backend_name", one_of("nccl mpi hccl compressed"), "The transport follows the device").only_for(compressed);
+  t.no_effect("cuda_aware", flag(), "The transport follows the device").only_for(compressed);
   t.no_effect("set_grad_none foreach fused", flag(), "Picks one of PyTorch's implementations");
   t.unsupported("amsgrad", flag(), "false", "AMSGrad");
   t.unsupported("maximize", flag(), "false", "gradient ascent");
   t.unsupported("max_grad_norm", real(0), "0", "clipping inside the optimizer (gradient_clipping does the job)");
-  t.unsupported("max_coeff min_coeff eps_inside_sqrt", anything(), "", "LAMB").only_for("Lamb OneBitLamb");
-  t.unsupported("muon_lr adam_lr ns_method", anything(), "", "Muon").only_for("Muon");
-  t.unsupported("cuda_aware comm_backend_name", anything(), "", "compressed optimizers")
-      .only_for("OneBitAdam ZeroOneAdam OneBitLamb");
-  t.unsupported("freeze_step", anything(), "", "compressed optimizers").only_for("OneBitAdam OneBitLamb");
-  t.unsupported("var_freeze_step var_update_scaler local_step_scaler local_step_clipper", anything(), "", "0/1 Adam")
-      .only_for("ZeroOneAdam");
-  t.unsupported("coeff_beta factor_max factor_min factor_threshold", anything(), "", "1-bit LAMB")
-      .only_for("OneBitLamb");
+  t.unsupported("lr_decay", real(0), "0", "decay inside Adagrad (a scheduler does the job)").only_for("Adagrad");
+  t.unsupported("initial_accumulator_value", real(0), "0", "starting Adagrad's sum above 0").only_for("Adagrad");
 }
 
 void add_scheduler_keys(Table& t) {
-  constexpr std::string_view kWarmups = "WarmupLR WarmupDecayLR";
+  constexpr std::string_view kLinear = "WarmupLR WarmupDecayLR";
+  constexpr std::string_view kWarmups = "WarmupLR WarmupDecayLR WarmupCosineLR";
   t.section("scheduler");
-  t.experiment("type", one_of("Constant WarmupLR WarmupDecayLR"), "Constant", "The learning-rate schedule")
-      .but_not("WarmupCosineLR OneCycle LRRangeTest");
+  t.experiment("type", one_of("Constant WarmupLR WarmupDecayLR WarmupCosineLR OneCycle LRRangeTest"), "Constant",
+               "The learning-rate schedule");
 
   t.section("scheduler.params");
-  t.experiment("warmup_min_lr", real(0, 1e38), "0", "The rate at the start, and after decay").only_for(kWarmups);
-  t.experiment("warmup_max_lr", real(0, 1e38), "", "The rate after warm-up").only_for(kWarmups);
+  t.experiment("warmup_min_lr", real(0, kMaxRate), "0", "The rate at the start, and after decay").only_for(kLinear);
+  t.experiment("warmup_max_lr", real(0, kMaxRate), "", "The rate after warm-up; else the optimizer's").only_for(kLinear);
   t.experiment("warmup_num_steps", whole(0, kMaxSteps), "1000", "Updates of warm-up; auto is 10% of the run")
       .only_for(kWarmups);
   t.experiment("warmup_type", one_of("log linear"), "log", "The shape of the warm-up").only_for(kWarmups);
-  t.experiment("total_num_steps", whole(1, kMaxSteps), "", "The update at which decay ends").only_for("WarmupDecayLR");
+  t.experiment("total_num_steps", whole(1, kMaxSteps), "", "The update at which decay ends; else the run's last")
+      .only_for("WarmupDecayLR WarmupCosineLR");
+  t.experiment("warmup_min_ratio", real(0, 1), "0", "Where warm-up starts, as a share of the optimizer's rate")
+      .only_for("WarmupCosineLR");
+  t.experiment("cos_min_ratio", real(0, 1), "1e-4", "Where the cosine ends, as a share of the optimizer's rate")
+      .only_for("WarmupCosineLR");
+
+  const auto cycle = [&](std::string_view name, const Rule& rule, std::string_view fallback, std::string_view help) {
+    t.experiment(name, rule, fallback, help).only_for("OneCycle");
+  };
+  cycle("cycle_min_lr", real(0, kMaxRate), "", "The rate at both ends of the cycle; else a tenth of the peak");
+  cycle("cycle_max_lr", real(0, kMaxRate), "", "The rate at the peak; else the optimizer's");
+  cycle("cycle_first_step_size", whole(1, kMaxSteps), "2000", "Updates on the way up");
+  cycle("cycle_second_step_size", whole(0, kMaxSteps), "", "Updates on the way down; else as many as up");
+  cycle("cycle_first_stair_count", whole(0, kMaxSteps), "0", "Stairs on the way up; 0 for a slope");
+  cycle("cycle_second_stair_count", whole(0, kMaxSteps), "", "Stairs on the way down; else as many as up");
+  cycle("decay_step_size", whole(0, kMaxSteps), "0", "Updates in one interval of decay after the cycle; 0 for no decay");
+  cycle("decay_lr_rate", real(0, kMaxFactor), "0", "What each interval adds to the rate's divisor");
+  cycle("cycle_momentum", flag(), "true", "Move the first beta against the rate. Not for SGD, Adagrad and Muon");
+  cycle("cycle_min_mom", fraction(), "0.8", "The first beta at the peak");
+  cycle("cycle_max_mom", fraction(), "0.9", "The first beta at both ends of the cycle");
+  cycle("decay_mom_rate", real(0, kMaxFactor), "0", "The share of it that each interval adds, up to a beta of 0.999");
+
+  t.experiment("lr_range_test_min_lr", real(0, kMaxRate), "1e-3", "The first rate").only_for("LRRangeTest");
+  t.experiment("lr_range_test_step_size", whole(1, kMaxSteps), "2000", "Updates in one interval").only_for("LRRangeTest");
+  t.experiment("lr_range_test_step_rate", real(0, kMaxFactor), "1", "The multiple of the first rate that each interval adds")
+      .only_for("LRRangeTest");
+  t.experiment("lr_range_test_staircase", flag(), "false", "Rise only at the end of each interval").only_for("LRRangeTest");
   t.unsupported("last_batch_iteration", whole(-1), "-1", "starting a schedule part-way");
-  t.unsupported("warmup_min_ratio cos_min_ratio", anything(), "", "cosine decay").only_for("WarmupCosineLR");
-  t.unsupported("lr_range_test_min_lr lr_range_test_step_size lr_range_test_step_rate lr_range_test_staircase",
-                anything(), "", "the range test").only_for("LRRangeTest");
-  t.unsupported("cycle_min_lr cycle_max_lr cycle_first_step_size cycle_second_step_size cycle_first_stair_count "
-                "cycle_second_stair_count decay_step_size decay_lr_rate cycle_momentum cycle_min_mom cycle_max_mom "
-                "decay_mom_rate", anything(), "", "the one-cycle schedule").only_for("OneCycle");
 }
 
 void add_zero_keys(Table& t) {
@@ -338,12 +398,13 @@ void add_zero_keys(Table& t) {
 }
 
 void add_monitor_keys(Table& t) {
-  t.section("tensorboard");
-  t.no_output("enabled", flag(), "false", "TensorBoard events");
-  t.no_effect("output_path job_name", anything(), "Names a monitor's output");
-  t.section("csv_monitor");
-  t.no_output("enabled", flag(), "false", "CSV files");
-  t.no_effect("output_path job_name", anything(), "Names a monitor's output");
+  for (const auto& [section, help] : {std::pair("tensorboard", "Write TensorBoard events"),
+                                      std::pair("csv_monitor", "Write a CSV file for each tag")}) {
+    t.section(section);
+    t.honoured("enabled", flag(), "false", help);
+    t.honoured("output_path", any_text(), R"("")", "Where job folders go; if empty, under train.output_dir");
+    t.honoured("job_name", any_text(), "DeepSpeedJobName", "The name of this job's folder there");
+  }
   t.section("wandb");
   t.no_output("enabled", flag(), "false", "Weights & Biases logs");
   t.no_effect("group team project", anything(), "Names a monitor's output");
@@ -352,14 +413,19 @@ void add_monitor_keys(Table& t) {
   t.no_effect("samples_log_interval project workspace api_key experiment_name experiment_key online mode",
               anything(), "Sets up a monitor");
   t.section("comms_logger");
-  t.no_output("enabled", flag(), "false", "a log of collectives");
-  t.no_effect("verbose debug prof_all prof_ops", anything(), "Tunes a profiler");
+  t.honoured("enabled", flag(), "false", "Report the collectives");
+  t.honoured("verbose", flag(), "false", "Report them as the run goes, not only at its end");
+  t.honoured("prof_all", flag(), "true", "false reports only the kinds in prof_ops");
+  t.honoured("prof_ops", list(Rule::Count::kAny, text()), "[]", "Kinds of collective, under DeepSpeed's names");
+  t.no_effect("debug", flag(), "Adds Python callers to DeepSpeed's log");
   t.section("flops_profiler");
-  t.no_output("enabled", flag(), "false", "a FLOP profile");
-  t.no_effect("profile_step module_depth top_modules detailed output_file recompute_fwd_factor", anything(),
-              "Tunes a profiler");
+  t.honoured("enabled", flag(), "false", "Report the FLOPs of a step, and the rate achieved");
+  t.honoured("profile_step", whole(0, kMaxSteps), "1", "Steps before the one that is reported");
+  t.honoured("detailed", flag(), "true", "Add a table by block");
+  t.honoured("output_file", any_text(), "", "A file that the report is added to; else the log");
+  t.no_effect("module_depth top_modules recompute_fwd_factor", number(), "Tunes DeepSpeed's profiler");
   t.section("");
-  t.no_output("wall_clock_breakdown", flag(), "false", "a breakdown of the step time");
+  t.honoured("wall_clock_breakdown", flag(), "false", "Time each phase of a step");
   t.no_output("memory_breakdown", flag(), "false", "a breakdown of memory");
   t.no_output("dump_state", flag(), "false", "DeepSpeed's state");
   t.no_output("autotuning", block(), "", "autotuning results");
@@ -401,6 +467,12 @@ void add_debug_keys(Table& t) {
   t.honoured("fault_rank", whole(0), "0", "The rank on which faults are injected");
   t.experiment("overflow_steps", list(Rule::Count::kAny, whole(1)), "[]", "Steps whose gradient gets an infinity");
   t.honoured("error_step", whole(0), "0", "The step that throws an error; 0 for none");
+  t.honoured("drift_step", whole(0), "0", "The step after which one master weight is changed; 0 for none");
+  t.honoured("wrong_gradient", flag(), "false", "Double a gradient wherever it is sharded or sent");
+  t.honoured("signal", text(), "", "A signal that the rank sends itself, by name or number");
+  t.honoured("signal_point", text(), "", "The named point at which it does");
+  t.honoured("signal_step", whole(0), "0", "The first step in which it may");
+  t.honoured("log_samples", flag(), "false", "Put each step's sample numbers in metrics.jsonl");
 }
 
 // clang-format on
@@ -440,7 +512,7 @@ std::vector<std::string> names_in(std::string_view section) {
 
 bool is_strict(std::string_view section) {
   return std::ranges::any_of(
-      words("model data train debug fp16 bf16 zero_optimization optimizer.params "
+      words("model data train matrix debug fp16 bf16 zero_optimization optimizer.params "
             "scheduler.params tensorboard csv_monitor wandb comet comms_logger"),
       [&](const std::string& strict) { return section == strict || section.starts_with(strict + "."); });
 }

@@ -1,6 +1,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <tuple>
+#include <utility>
 
 #include "config/keys.h"
 #include "config/sections.h"
@@ -8,17 +11,138 @@
 namespace dstrain::config {
 namespace {
 
-constexpr std::string_view kLr = "optimizer.params.lr";
-constexpr std::string_view kMinLr = "scheduler.params.warmup_min_lr";
-constexpr std::string_view kMaxLr = "scheduler.params.warmup_max_lr";
-constexpr std::string_view kWarmupSteps = "scheduler.params.warmup_num_steps";
-constexpr std::string_view kTotalSteps = "scheduler.params.total_num_steps";
+using Type = Optimizer::Type;
 
-/// The type of "optimizer" or "scheduler". One that the user names keeps DeepSpeed's defaults, not the
-/// recipe's.
+constexpr std::string_view kType = "optimizer.type";
+constexpr std::string_view kLr = "optimizer.params.lr";
+constexpr std::string_view kMuonLr = "optimizer.params.muon_lr";
+constexpr std::string_view kAdamLr = "optimizer.params.adam_lr";
+constexpr std::string_view kBetas = "optimizer.params.betas";
+constexpr std::string_view kEps = "optimizer.params.eps";
+constexpr std::string_view kMomentum = "optimizer.params.momentum";
+constexpr std::string_view kBiasCorrection = "optimizer.params.bias_correction";
+
+constexpr auto kTypes = std::to_array<std::pair<std::string_view, Type>>({
+    {"SGD", Type::kSgd},
+    {"Lamb", Type::kLamb},
+    {"Lion", Type::kLion},
+    {"Adagrad", Type::kAdagrad},
+    {"Muon", Type::kMuon},
+    {"OneBitAdam", Type::kOneBitAdam},
+    {"ZeroOneAdam", Type::kZeroOneAdam},
+    {"OneBitLamb", Type::kOneBitLamb},
+});
+
+Type type_named(std::string_view name) {
+  const auto* const row = std::ranges::find(kTypes, name, &std::pair<std::string_view, Type>::first);
+  return row == kTypes.end() ? Type::kAdam : row->second;
+}
+
+bool is_compressed(Type type) {
+  return type == Type::kOneBitAdam || type == Type::kZeroOneAdam || type == Type::kOneBitLamb;
+}
+
+/// For a parameter whose default under this optimizer is not the table's.
+const Node& take_with_default(Values& values, std::string_view path, Node fallback) {
+  return values.take_or(path, std::move(fallback),
+                        "default of " + values.decisions().find(kType)->second.value.text);
+}
+
+void set_betas(const Node& betas, Optimizer& optimizer) {
+  optimizer.beta1 = betas.children[0].number;
+  optimizer.beta2 = betas.children[1].number;
+}
+
+std::pair<double, double> read_bounds(Values& values, std::string_view lower, std::string_view upper) {
+  const std::pair bounds(values.take(lower).number, values.take(upper).number);
+  if (bounds.first > bounds.second && !values.is_refused(lower) && !values.is_refused(upper)) {
+    values.refuse(lower, fmt::format("which is above {}. Lower one or raise the other.", values.cite(upper)));
+  }
+  return bounds;
+}
+
+void read_sgd(Values& values, Optimizer& sgd) {
+  sgd.decoupled_decay = false;
+  sgd.momentum = values.take(kMomentum).number;
+  sgd.dampening = values.take("optimizer.params.dampening").number;
+  sgd.nesterov = values.take("optimizer.params.nesterov").flag;
+  if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0) && !values.is_refused("optimizer.")) {
+    values.refuse("optimizer.params.nesterov",
+                  "which needs a momentum above 0 and no dampening. Set those, or remove it.");
+  }
+}
+
+void read_moments(Values& values, Optimizer& optimizer) {
+  set_betas(values.take(kBetas), optimizer);
+  optimizer.eps = values.take(kEps).number;
+  optimizer.bias_correction = is_compressed(optimizer.type)
+                                  ? take_with_default(values, kBiasCorrection, Node::of_flag(false)).flag
+                                  : values.take(kBiasCorrection).flag;
+}
+
+void read_adam(Values& values, const std::string& type, Optimizer& adam) {
+  constexpr std::string_view kDecoupled = "optimizer.params.adam_w_mode";
+  read_moments(values, adam);
+  if (type == "Adam") {
+    adam.decoupled_decay = values.take(kDecoupled).flag;
+  } else if (const Node* mode = values.given(kDecoupled); type == "AdamW" && mode != nullptr && !mode->flag) {
+    values.warn(kDecoupled, "but AdamW always decouples its decay. For L2 decay, use the type Adam.");
+  }
+  if (values.take("optimizer.params.torch_adam").flag && adam.decoupled_decay) {
+    adam.weight_decay =
+        values.take_or("optimizer.params.weight_decay", Node::of_real(0.01), "PyTorch's default").number;
+  }
+}
+
+void read_lamb(Values& values, Optimizer& lamb) {
+  read_moments(values, lamb);
+  std::tie(lamb.min_coeff, lamb.max_coeff) =
+      read_bounds(values, "optimizer.params.min_coeff", "optimizer.params.max_coeff");
+  if (lamb.type == Type::kLamb) lamb.eps_inside_sqrt = values.take("optimizer.params.eps_inside_sqrt").flag;
+}
+
+void read_adagrad(Values& values, Optimizer& adagrad) {
+  adagrad.decoupled_decay = false;
+  adagrad.lr = take_with_default(values, kLr, Node::of_real(1e-2)).number;
+  adagrad.eps = take_with_default(values, kEps, Node::of_real(1e-10)).number;
+}
+
+void read_muon_rates(Values& values, Optimizer& muon) {
+  const bool has_lr = values.stated(kLr) != nullptr;
+  const auto take_rate = [&](std::string_view path, double fallback) {
+    return has_lr ? values.take_or(path, values.take(kLr), std::string(kLr)).number
+                  : take_with_default(values, path, Node::of_real(fallback)).number;
+  };
+  muon.lr = take_rate(kMuonLr, 0.02);
+  const double adam_lr = take_rate(kAdamLr, 3e-4);
+  if (const Node* lr = values.given(kLr); lr != nullptr && lr->number != muon.lr && lr->number != adam_lr) {
+    values.warn(
+        kLr, fmt::format("but {} and {} shadow it. Remove it.", values.cite(kMuonLr), values.cite(kAdamLr)));
+  }
+  if (adam_lr > muon.lr * 1e12) {
+    values.refuse(kMuonLr,
+                  fmt::format("but {} is scheduled as a multiple of it. Raise it, or keep the matrices "
+                              "still with model.freeze.",
+                              values.cite(kAdamLr)));
+  } else if (muon.lr > 0) {
+    muon.adam_lr_share = adam_lr / muon.lr;
+  }
+}
+
+void read_muon(Values& values, Optimizer& muon) {
+  read_muon_rates(values, muon);
+  muon.momentum = take_with_default(values, kMomentum, Node::of_real(0.95)).number;
+  const Node betas{.kind = Node::Kind::kList, .children = {Node::of_real(0.9), Node::of_real(0.95)}};
+  set_betas(take_with_default(values, kBetas, betas), muon);
+  muon.eps = take_with_default(values, kEps, Node::of_real(1e-10)).number;
+}
+
+}  // namespace
+
 std::string read_type(Values& values, const std::string& section) {
   const std::string path = section + ".type";
   const std::string params = section + ".params.";
+  // A type that the user names keeps DeepSpeed's defaults, not the recipe's.
   if (values.given(path) != nullptr) values.drop_recipe(params);
   std::string type = values.take(path).text;
   if (values.is_refused(path)) return type;
@@ -31,105 +155,76 @@ std::string read_type(Values& values, const std::string& section) {
   return type;
 }
 
-void read_sgd(Values& values, Optimizer& sgd) {
-  sgd.type = Optimizer::Type::kSgd;
-  sgd.decoupled_decay = false;
-  sgd.momentum = values.take("optimizer.params.momentum").number;
-  sgd.dampening = values.take("optimizer.params.dampening").number;
-  sgd.nesterov = values.take("optimizer.params.nesterov").flag;
-  if (sgd.nesterov && (sgd.momentum == 0 || sgd.dampening != 0) && !values.is_refused("optimizer.")) {
-    values.refuse("optimizer.params.nesterov",
-                  "which needs a momentum above 0 and no dampening. Set those, or remove it.");
-  }
-}
-
-void read_adam(Values& values, const std::string& type, Optimizer& adam) {
-  constexpr std::string_view kDecoupled = "optimizer.params.adam_w_mode";
-  const Node& betas = values.take("optimizer.params.betas");
-  adam.beta1 = betas.children[0].number;
-  adam.beta2 = betas.children[1].number;
-  adam.eps = values.take("optimizer.params.eps").number;
-  adam.bias_correction = values.take("optimizer.params.bias_correction").flag;
-  if (type == "Adam") {
-    adam.decoupled_decay = values.take(kDecoupled).flag;
-  } else if (const Node* mode = values.given(kDecoupled); type == "AdamW" && mode != nullptr && !mode->flag) {
-    values.warn(kDecoupled, "but AdamW always decouples its decay. For L2 decay, use the type Adam.");
-  }
-  if (values.take("optimizer.params.torch_adam").flag && adam.decoupled_decay) {
-    adam.weight_decay =
-        values.take_or("optimizer.params.weight_decay", Node::of_real(0.01), "PyTorch's default").number;
-  }
-}
-
-/// Decides on `steps`, which follows from the run's length and is 0 while that is unknown.
-std::int64_t follow_run(Values& values, std::string_view path, std::int64_t steps, const char* origin) {
-  if (steps == 0) {
-    values.defer(path, origin);
-  } else {
-    values.derive(path, Node::of_whole(steps), origin);
-  }
-  values.identify_as(path, "auto");
-  return steps;
-}
-
-void warn_of_surprises(Values& values, const Optimizer& optimizer, const Schedule& schedule,
-                       std::int64_t run_steps) {
-  if (values.given(kLr) != nullptr && schedule.max_lr != optimizer.lr) {
-    values.warn(kLr, fmt::format("but {} shadows it. Remove one, or make them equal.", values.cite(kMaxLr)));
-  }
-  if (schedule.min_lr > schedule.max_lr) {
-    values.warn(kMinLr,
-                fmt::format("which is above {}, so the rate falls during warm-up.", values.cite(kMaxLr)));
-  }
-  if (run_steps == 0) return;
-  if (schedule.warmup_steps > run_steps) {
-    values.warn(kWarmupSteps,
-                fmt::format("but the run has {} steps, so the rate never reaches its peak. \"auto\" "
-                            "is 10% of the run.",
-                            run_steps));
-  }
-  if (schedule.type == Schedule::Type::kWarmupDecay && schedule.total_steps < run_steps) {
-    values.warn(kTotalSteps,
-                fmt::format("but the run has {} steps, so it ends at a rate of {}. \"auto\" is the "
-                            "run's length.",
-                            run_steps, schedule.min_lr));
-  }
-}
-
-}  // namespace
-
 Optimizer read_optimizer(Values& values) {
   const std::string type = read_type(values, "optimizer");
-  Optimizer optimizer{.lr = values.take(kLr).number,
+  Optimizer optimizer{.type = type_named(type),
                       .weight_decay = values.take("optimizer.params.weight_decay").number};
-  if (type == "SGD") {
-    read_sgd(values, optimizer);
-  } else {
-    read_adam(values, type, optimizer);
+  if (optimizer.type != Type::kMuon) optimizer.lr = values.take(kLr).number;
+  switch (optimizer.type) {
+    case Type::kAdam:
+      read_adam(values, type, optimizer);
+      break;
+    case Type::kSgd:
+      read_sgd(values, optimizer);
+      break;
+    case Type::kLamb:
+    case Type::kOneBitLamb:
+      read_lamb(values, optimizer);
+      break;
+    case Type::kLion:
+      set_betas(values.take(kBetas), optimizer);
+      break;
+    case Type::kAdagrad:
+      read_adagrad(values, optimizer);
+      break;
+    case Type::kMuon:
+      read_muon(values, optimizer);
+      break;
+    case Type::kOneBitAdam:
+    case Type::kZeroOneAdam:
+      read_moments(values, optimizer);
+      break;
   }
   return optimizer;
 }
 
-Schedule read_schedule(Values& values, const Optimizer& optimizer, std::int64_t run_steps) {
-  const std::string type = read_type(values, "scheduler");
-  if (type == "Constant" || values.is_refused("scheduler.")) return {.max_lr = optimizer.lr};
-  Schedule schedule{
-      .type = type == "WarmupLR" ? Schedule::Type::kWarmup : Schedule::Type::kWarmupDecay,
-      .min_lr = values.take(kMinLr).number,
-      .max_lr = values.take_or(kMaxLr, Node::of_real(optimizer.lr), std::string(kLr)).number,
-      .logarithmic_warmup = values.take("scheduler.params.warmup_type").text == "log",
-      .warmup_steps =
-          values.is_auto(kWarmupSteps)
-              ? follow_run(values, kWarmupSteps, run_steps < 10 ? 0 : (run_steps + 9) / 10, "10% of the run")
-              : values.take(kWarmupSteps).integer(),
-  };
-  if (schedule.type == Schedule::Type::kWarmupDecay) {
-    schedule.total_steps = values.stated(kTotalSteps) == nullptr
-                               ? follow_run(values, kTotalSteps, run_steps, "the run's length")
-                               : values.take(kTotalSteps).integer();
+std::string_view rate_key(const Values& values, const Optimizer& optimizer) {
+  const bool has_own =
+      optimizer.type == Type::kMuon && (values.given(kMuonLr) != nullptr || values.stated(kLr) == nullptr);
+  return has_own ? kMuonLr : kLr;
+}
+
+std::optional<Compression> read_compression(Values& values, const Optimizer& optimizer, const Zero& zero,
+                                            std::int64_t run_steps) {
+  if (!is_compressed(optimizer.type)) return std::nullopt;
+  if (zero.stage > 0) {
+    values.refuse(kType,
+                  fmt::format("which needs each rank's whole momentum, but {} shards it. Set the stage to 0, "
+                              "or use the type {}.",
+                              values.cite("zero_optimization.stage"),
+                              optimizer.type == Type::kOneBitLamb ? "Lamb" : "Adam"));
   }
-  warn_of_surprises(values, optimizer, schedule, run_steps);
-  return schedule;
+  const bool is_zero_one = optimizer.type == Type::kZeroOneAdam;
+  const std::string_view freeze =
+      is_zero_one ? "optimizer.params.var_freeze_step" : "optimizer.params.freeze_step";
+  Compression compression{.freeze_step = values.take(freeze).integer()};
+  if (is_zero_one) {
+    compression.var_update_scaler = values.take("optimizer.params.var_update_scaler").integer();
+    compression.local_step_scaler = values.take("optimizer.params.local_step_scaler").integer();
+    compression.local_step_clipper = values.take("optimizer.params.local_step_clipper").integer();
+  } else if (optimizer.type == Type::kOneBitLamb) {
+    compression.coeff_beta = values.take("optimizer.params.coeff_beta").number;
+    std::tie(compression.factor_min, compression.factor_max) =
+        read_bounds(values, "optimizer.params.factor_min", "optimizer.params.factor_max");
+    compression.factor_threshold = values.take("optimizer.params.factor_threshold").number;
+  }
+  if (run_steps > 0 && run_steps <= compression.freeze_step && !values.is_refused(freeze)) {
+    values.warn(freeze,
+                fmt::format("but the run has {} steps, so {}. A fifth of the run is usual.", run_steps,
+                            is_zero_one ? "the variance never freezes and no step is local"
+                                        : "nothing is ever compressed"));
+  }
+  return compression;
 }
 
 }  // namespace dstrain::config

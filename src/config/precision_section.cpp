@@ -1,6 +1,9 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
 #include "config/sections.h"
 
@@ -12,6 +15,7 @@ using std::string_view_literals::operator""sv;
 constexpr std::string_view kFp16 = "fp16.enabled";
 constexpr std::string_view kBf16 = "bf16.enabled";
 constexpr std::string_view kParamDType = "data_types.param_dtype";
+constexpr std::array kSwitches = {std::pair(kFp16, DType::kFloat16), std::pair(kBf16, DType::kBFloat16)};
 
 DType dtype_of(const Node& name) {
   if (name.text == name_of(DType::kFloat16)) return DType::kFloat16;
@@ -34,6 +38,16 @@ DType choose_dtype(const Values& values) {
   }
   if (values.is_auto(kBf16)) return DType::kBFloat16;
   return values.is_auto(kFp16) ? DType::kFloat16 : DType::kFloat32;
+}
+
+/// Whether the config leaves the precision open, and does not rule out `dtype`.
+bool leaves_room_for(const Values& values, DType dtype) {
+  if (values.given(kParamDType) != nullptr || (!values.is_auto(kFp16) && !values.is_auto(kBf16)))
+    return false;
+  return std::ranges::all_of(kSwitches, [&](const auto& row) {
+    const Node* is_on = values.given(row.first);
+    return is_on == nullptr || is_on->flag == (row.second == dtype);
+  });
 }
 
 void check_dtype(Values& values, std::string_view path, DType dtype) {
@@ -74,9 +88,15 @@ LossScale read_loss_scale(Values& values) {
 
 }  // namespace
 
-Precision read_precision(Values& values, const Zero& zero) {
-  const DType dtype = choose_dtype(values);
+Precision read_precision(Values& values, const Zero& zero, const std::optional<EarlierRun>& earlier) {
+  DType dtype = choose_dtype(values);
+  const bool is_kept = earlier && earlier->precision != dtype && leaves_room_for(values, earlier->precision);
+  if (is_kept) {
+    dtype = earlier->precision;
+    values.note(fmt::format("the precision stays {}, {}", name_of(dtype), kAsItBegan));
+  }
   const auto take_switch = [&](std::string_view path, DType own) {
+    if (is_kept) return values.derive(path, Node::of_flag(dtype == own), kAsItBegan).flag;
     return (values.is_auto(path) ? values.derive(path, Node::of_flag(dtype == own), "automatic precision")
                                  : values.take(path))
         .flag;
@@ -87,7 +107,7 @@ Precision read_precision(Values& values, const Zero& zero) {
     values.refuse(kBf16, fmt::format("beside {}, but a run cannot use both fp16 and bf16. Set one to false.",
                                      values.cite(kFp16)));
   } else if (!values.is_refused(kFp16) && !values.is_refused(kBf16) && !values.is_refused(kParamDType)) {
-    if (zero.stage > 0 && dtype == DType::kFloat32 && values.stated(kParamDType) == nullptr) {
+    if (zero.stage > 0 && dtype == DType::kFloat32 && values.stated(kParamDType) == nullptr && !is_kept) {
       values.refuse("zero_optimization.stage",
                     R"(but ZeRO without fp16 or bf16 is usually a mistake. Add "fp16": {"enabled": true} or )"
                     R"("bf16": {"enabled": true}, or ask for full precision on purpose with )"

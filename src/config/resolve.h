@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "config/catalog.h"
 #include "config/config.h"
@@ -18,6 +19,7 @@ struct Inputs {
   Catalog catalog;
   std::optional<std::int64_t> ranks;
   // Known at launch.
+  std::optional<EarlierRun> earlier;
   std::optional<Weights> weights;
   bool weights_have_tokenizer = true;
   std::optional<std::int64_t> training_samples;
@@ -29,6 +31,7 @@ struct Inputs {
 struct Resolution {
   Config config;
   Decisions decisions;
+  std::vector<std::string> notes;
   std::uint64_t fingerprint = 0;
 };
 

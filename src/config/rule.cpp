@@ -55,7 +55,8 @@ std::optional<Node> coerce_one(const Rule& rule, const Node& value) {
       }
       break;
     case Type::kText:  // A number has its spelling as text, so a folder may be called 2024.
-      if (!value.text.empty() && value.text.find('\0') == std::string::npos) return Node::of_text(value.text);
+      if (value.text.find('\0') != std::string::npos) break;
+      if (!value.text.empty() || (rule.or_empty && value.is(Kind::kText))) return Node::of_text(value.text);
       break;
     case Type::kChoice:
       for (const std::string& choice : rule.choices) {
@@ -107,7 +108,7 @@ std::string describe_one(const Rule& rule) {
     case Type::kReal:
       return "a number" + describe_range(rule);
     case Type::kText:
-      return "a non-empty string";
+      return rule.or_empty ? "a string" : "a non-empty string";
     case Type::kChoice:
       return join(rule.choices, " or ");
     case Type::kDType:

@@ -16,7 +16,7 @@ struct Rule {
     kFlag,
     kWhole,
     kReal,
-    kText,    ///< Not empty.
+    kText,    ///< Not empty, unless `or_empty`.
     kChoice,  ///< One of `choices`, in any case.
     kDType,   ///< fp32, fp16 or bf16, under any of DeepSpeed's names for them.
     kBlock,   ///< An object whose content is not examined.
@@ -37,6 +37,7 @@ struct Rule {
   std::vector<std::string> choices;
   Count count = Count::kOne;
   bool or_false = false;
+  bool or_empty = false;
 };
 
 /// `value` in the rule's one spelling, or nothing if it breaks the rule. Like DeepSpeed's strict sections, it

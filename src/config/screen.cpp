@@ -133,8 +133,7 @@ class Screener {
     }
     result_.values.emplace(key.path, *value);
     if (value->is_auto()) return;
-    // A parameter of an unsupported optimizer or scheduler is judged with the type, which is the real news.
-    if (key.key_class == Key::Class::kUnsupported && key.types.empty() && is_switched_on(key, *value)) {
+    if (key.key_class == Key::Class::kUnsupported && is_switched_on(key, *value)) {
       const std::string off = key.fallback.is(Kind::kNull) ? "" : ", or set it to " + to_line(key.fallback);
       refuse(key.path, written, fmt::format("but dstrain does not support {}. Remove it{}.", key.help, off));
     } else if (key.key_class == Key::Class::kNoOutput && is_switched_on(key, *value)) {
@@ -149,7 +148,7 @@ class Screener {
       return ascii_lower(value) == ascii_lower(written.text);
     });
     if (is_unsupported) {
-      // It is kept, so that the rules between keys can still speak: LAMB's parameters belong to LAMB.
+      // It is kept, so that the rules between keys do not speak of the default in its place.
       result_.values.emplace(key.path, written);
       refuse(key.path, written, fmt::format("which dstrain does not support. Use {}.", describe(key.rule)));
       return;

@@ -26,6 +26,17 @@ struct Weights {
   std::string source;
 };
 
+/// What a run that is being continued began with.
+struct EarlierRun {
+  std::int64_t batch_size = 0;
+  DType precision = DType::kFloat32;
+  std::int64_t steps = 0;
+  std::optional<std::int64_t> warmup_steps;
+};
+
+/// The origin of a value that is kept from an EarlierRun.
+constexpr const char* kAsItBegan = "as the run began";
+
 /// Refuses `value`, which the weights gave to the key at `path`, if the user could not have given it.
 void check_saved_value(Values& values, std::string_view path, const Node& value);
 
@@ -45,7 +56,8 @@ Moe read_moe(Values& values, const Model& model, const MoeContext& context);
 Data read_data(Values& values, const Model& model, bool weights_have_tokenizer);
 
 /// `fitted_micro` is the answer to an "auto" micro-batch size, and is absent before launch.
-Batch read_batch(Values& values, std::optional<std::int64_t> ranks, std::optional<std::int64_t> fitted_micro);
+Batch read_batch(Values& values, std::optional<std::int64_t> ranks, std::optional<std::int64_t> fitted_micro,
+                 const std::optional<EarlierRun>& earlier);
 
 /// The rank count, if all three keys of the batch were given and agree on one.
 std::optional<std::int64_t> implied_ranks(const Values& values, const Batch& batch);
@@ -58,11 +70,30 @@ Zero read_zero(Values& values);
 
 bool read_recomputes(Values& values);
 
-Precision read_precision(Values& values, const Zero& zero);
+Precision read_precision(Values& values, const Zero& zero, const std::optional<EarlierRun>& earlier);
+
+/// The type of "optimizer" or "scheduler". Refuses the parameters that belong to other types.
+std::string read_type(Values& values, const std::string& section);
 
 Optimizer read_optimizer(Values& values);
 
-/// `run_steps` is 0 until the run's length is known.
-Schedule read_schedule(Values& values, const Optimizer& optimizer, std::int64_t run_steps);
+/// The key that `optimizer.lr` came from.
+std::string_view rate_key(const Values& values, const Optimizer& optimizer);
+
+/// Here and below, `run_steps` is 0 until the run's length is known.
+std::optional<Compression> read_compression(Values& values, const Optimizer& optimizer, const Zero& zero,
+                                            std::int64_t run_steps);
+
+Schedule read_schedule(Values& values, const Optimizer& optimizer, std::int64_t run_steps,
+                       const std::optional<EarlierRun>& earlier);
+
+/// All but `output_dir`, which follows from the other sections.
+Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t> samples);
+
+Checkpoints read_checkpoints(Values& values);
+
+Monitors read_monitors(Values& values, const Train& train);
+
+Debug read_debug(Values& values, std::optional<std::int64_t> ranks);
 
 }  // namespace dstrain::config

@@ -14,6 +14,9 @@ namespace dstrain::config {
 namespace {
 
 constexpr std::int64_t kMaxRanks = 1'000'000;
+constexpr std::string_view kSteps = "train.max_steps";
+constexpr std::string_view kWarmupSteps = "scheduler.params.warmup_num_steps";
+constexpr std::string_view kWrittenFor = "train.resolved_for_ranks";
 
 /// A list of one reads better as its item, and means the same.
 Node as_written(const Node& value) {
@@ -22,6 +25,37 @@ Node as_written(const Node& value) {
 
 std::string titled(std::string_view title, const std::vector<std::string>& paths) {
   return paths.empty() ? "" : fmt::format("{}: {}\n", title, join(paths));
+}
+
+/// Nothing if a resolved config lacks the key, or has no whole number there that the key takes.
+std::optional<std::int64_t> whole_in(const Node& root, std::string_view path) {
+  const Node* written = root.find_path(path);
+  const std::optional<Node> value =
+      written != nullptr ? coerce(find_key(path)->rule, *written) : std::nullopt;
+  return value ? value->whole : std::nullopt;
+}
+
+Node read_resolved(const fs::path& path) {
+  Report report;
+  Node root = parse_config(read_text_file(path, kMaxFileBytes), path.string(), report);
+  report.throw_errors();
+  // A run too short for an automatic warm-up has none, which earlier releases saved as "auto".
+  if (const Node* warmup = root.find_path(kWarmupSteps);
+      warmup != nullptr && warmup->is_auto() && whole_in(root, kSteps)) {
+    Node none = Node::object();
+    none.add_path(kWarmupSteps, Node::of_whole(0));
+    merge(root, std::move(none));
+  }
+  return root;
+}
+
+DType precision_in(const Node& root) {
+  const auto is_on = [&](std::string_view path) {
+    const Node* value = root.find_path(path);
+    return value != nullptr && value->flag;
+  };
+  if (is_on("fp16.enabled")) return DType::kFloat16;
+  return is_on("bf16.enabled") ? DType::kBFloat16 : DType::kFloat32;
 }
 
 }  // namespace
@@ -66,7 +100,8 @@ struct Settings::State {
   [[nodiscard]] Node tree() const {
     Node root = Node::object();
     for (const auto& [key, decision] : decided()) {
-      if (!key.is_old_spelling) root.add_path(key.path, as_written(decision.value));
+      if (!key.is_old_spelling && key.path != kWrittenFor)
+        root.add_path(key.path, as_written(decision.value));
     }
     escape_variables(root);
     return root;
@@ -111,6 +146,7 @@ std::vector<std::string> Settings::notes() const {
   if (const auto idle = state_->unread(/*unsupported=*/false); !idle.empty()) {
     lines.push_back("no effect here: " + join(idle));
   }
+  lines.insert(lines.end(), state_->resolution.notes.begin(), state_->resolution.notes.end());
   return lines;
 }
 
@@ -132,6 +168,8 @@ std::string Settings::to_json() const { return to_lines(state_->tree()) + "\n"; 
 std::string Settings::to_saved_json() const {
   Node root = state_->tree();
   root.find("train")->find("resume")->text = "auto";
+  const Batch& batch = config().batch;
+  root.add_path(kWrittenFor, Node::of_whole(batch.global / (batch.micro * batch.accumulation)));
   return to_lines(root) + "\n";
 }
 
@@ -144,6 +182,23 @@ std::string Settings::origin_of(std::string_view key) const {
   const auto decision = state_->resolution.decisions.find(key);
   DS_ASSERT(decision != state_->resolution.decisions.end());
   return decision->second.origin;
+}
+
+void Settings::continue_run(const fs::path& earlier) {
+  const Node before = read_resolved(earlier);
+  const auto needed = [&](std::string_view path) {
+    if (const auto value = whole_in(before, path)) return *value;
+    throw InputError(
+        "{} has no {}, so its run cannot be continued. Restore the file, or choose another "
+        "train.output_dir.",
+        earlier.string(), path);
+  };
+  Inputs inputs = state_->inputs;
+  inputs.earlier = {.batch_size = needed("train_batch_size"),
+                    .precision = precision_in(before),
+                    .steps = needed(kSteps),
+                    .warmup_steps = whole_in(before, kWarmupSteps)};
+  state_->update(std::move(inputs));
 }
 
 void Settings::adopt_model_sizes(const ModelSizes& sizes, const std::string& source) {
@@ -178,22 +233,27 @@ void Settings::set_training_samples(std::int64_t count) {
   state_->update(std::move(inputs));
 }
 
-std::vector<std::string> Settings::differences_from(const fs::path& earlier) const {
-  Report report;
-  const Node before = parse_config(read_text_file(earlier, kMaxFileBytes), earlier.string(), report);
-  report.throw_errors();
+std::vector<std::string> Settings::differences_from(const fs::path& earlier,
+                                                    std::optional<std::int64_t> steps_done) const {
+  constexpr std::string_view kDecayEnd = "scheduler.params.total_num_steps";
+  const Node before = read_resolved(earlier);
   const Node now = state_->tree();
+  const auto grows = [&](std::string_view path) { return whole_in(now, path) > whole_in(before, path); };
+  const auto may_change = [&](const Key& key) {
+    if (key.path == kSteps) return grows(kSteps) || (steps_done && config().train.steps >= *steps_done);
+    if (key.path == kDecayEnd) return grows(kSteps) && grows(kDecayEnd);
+    return !key.defines_experiment;
+  };
   const auto value_in = [](const Node& root, const Key& key) {
     const Node* value = root.find_path(key.path);
     return to_line(value != nullptr ? *value : key.fallback);
   };
   std::vector<std::string> lines;
   for (const Key& key : all_keys()) {
-    if (!key.defines_experiment && key.path != "train.max_steps") continue;
     const std::string old_value = value_in(before, key);
     const std::string new_value = value_in(now, key);
-    if (old_value != new_value)
-      lines.push_back(fmt::format("{} was {} and is now {}", key.path, old_value, new_value));
+    if (old_value == new_value || may_change(key)) continue;
+    lines.push_back(fmt::format("{} was {} and is now {}", key.path, old_value, new_value));
   }
   return lines;
 }

@@ -52,7 +52,8 @@ class Settings {
   /// Launch-time calls only append, so a caller can print the new ones.
   [[nodiscard]] const std::vector<std::string>& warnings() const;
 
-  /// A few lines for the log: what the recipe filled, and the keys that have no effect.
+  /// A few lines for the log: what the recipe filled, the keys that have no effect, and what a continued run
+  /// keeps.
   [[nodiscard]] std::vector<std::string> notes() const;
 
   /// What `check` prints: every value with its class and origin. Ends in a newline.
@@ -60,13 +61,19 @@ class Settings {
 
   /// A config file that resolves to this config. What is not known yet is "auto". Ends in a newline.
   [[nodiscard]] std::string to_json() const;
-  /// `to_json`, for keeping with a run's results: running it never overwrites them.
+  /// `to_json`, for keeping with a run's results: it runs on any number of ranks, and never overwrites them.
   [[nodiscard]] std::string to_saved_json() const;
 
   /// Where an honoured key's value came from, for messages: "job.json:3", "--set", "the bert-base recipe".
   [[nodiscard]] std::string origin_of(std::string_view key) const;
   /// Whether the user gave the key a value.
   [[nodiscard]] bool is_given(std::string_view key) const;
+
+  /// Says that this continues the run whose config.resolved.json is `earlier`. Call it before the launch-time
+  /// calls. What this config leaves open then stays as the run began: the batch size, which is split afresh
+  /// over the ranks, the precision and the length of the warm-up. `notes()` says so where it matters. Throws
+  /// InputError if the file is unreadable or the batch does not divide by the ranks.
+  void continue_run(const std::filesystem::path& earlier);
 
   /// Fills the sizes that the config left open, and shrinks the recipe's data.max_length to fit. Throws
   /// InputError, naming `source`, if the config contradicts the weights or they cannot be trained.
@@ -84,10 +91,12 @@ class Settings {
   /// Fixes the run's length and the schedule. `count` is the samples in one epoch, and is positive.
   void set_training_samples(std::int64_t count);
 
-  /// One line for each key that defines the experiment, or its length, and has another value in an earlier
-  /// run's config.resolved.json. Call it after the launch-time calls. Throws InputError if the file is
-  /// unreadable.
-  [[nodiscard]] std::vector<std::string> differences_from(const std::filesystem::path& earlier) const;
+  /// One line for each key that defines the experiment and has another value in an earlier run's
+  /// config.resolved.json. The run may grow, and its decay with it. It may shrink as far as `steps_done`, if
+  /// that is known and the schedule stays as it is. Call it after the launch-time calls. Throws InputError if
+  /// the file is unreadable.
+  [[nodiscard]] std::vector<std::string> differences_from(const std::filesystem::path& earlier,
+                                                          std::optional<std::int64_t> steps_done = {}) const;
 
  private:
   struct State;

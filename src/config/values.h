@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "config/node.h"
@@ -63,6 +64,10 @@ class Values {
   void refuse(std::string_view path, std::string_view reason);
   void warn(std::string_view path, std::string_view reason);
 
+  /// A line for the log about something that is as it should be, but that the user might not expect.
+  void note(std::string line) { notes_.push_back(std::move(line)); }
+
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   [[nodiscard]] Report& report() { return report_; }
   [[nodiscard]] const Decisions& decisions() const { return decisions_; }
 
@@ -75,6 +80,7 @@ class Values {
   std::string recipe_name_;
   Report& report_;
   Decisions decisions_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace dstrain::config
