@@ -5,6 +5,7 @@
 // those names.
 
 #include "base/error.h"
+#include "models/flops.h"
 #include "models/registry.h"
 #include "ops/vocabulary.h"
 
@@ -279,6 +280,8 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
   for (std::int64_t index = 0; index < bert.layers; ++index) {
     const std::string name = fmt::format("bert.encoder.layer.{}", index);
     add_block(name, name + ".", [&](const Declare& declare) { return Layer(bert, declare, index); });
+    list_products(model, model.param_sets.back(), Product::Per::kToken);
+    list_attention(model, bert.hidden);
   }
   if (bert.task == "mlm") {
     ParamSet& embeddings = model.param_sets.front();
@@ -286,8 +289,11 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
       return MaskedWordHead(bert, declare, &embeddings.params.front());
     });
     model.blocks.back().params.push_back(&embeddings);
+    list_products(model, model.param_sets.back(), Product::Per::kLabel);
+    list_products(model, embeddings.params.front(), Product::Per::kLabel);
   } else {
     add_block("qa_outputs", "", [&](const Declare& declare) { return SpanHead(bert, declare); });
+    list_products(model, model.param_sets.back(), Product::Per::kToken);
   }
   return model;
 }

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "models/flops.h"
 #include "models/registry.h"
 #include "ops/moe.h"
 #include "ops/vocabulary.h"
@@ -286,7 +287,12 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
     const std::string name = fmt::format("transformer.h.{}", index);
     ParamSet& set = model.param_sets.emplace_back();
     model.blocks.push_back({name, {&set}, Layer(gpt, model, set, name, index)});
-    if (gpt.has_experts(index)) model.blocks.back().params.push_back(&model.param_sets.back());
+    list_products(model, set, Product::Per::kToken);
+    list_attention(model, gpt.hidden);
+    if (!gpt.has_experts(index)) continue;
+    model.blocks.back().params.push_back(&model.param_sets.back());
+    list_products(model, model.param_sets.back(), Product::Per::kToken,
+                  static_cast<double>(gpt.moe.k) / static_cast<double>(gpt.moe.num_experts));
   }
 
   ParamSet& head = model.param_sets.emplace_back();
@@ -297,6 +303,7 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
          return ops::cross_entropy(ops::add_norm(x, {.norm = norm}).normed, {words},
                                    PackedBatch(pass).field(PackedBatch::kTargets));
        }});
+  list_products(model, *words, Product::Per::kToken);
 
   if (gpt.moe.num_experts == 0) return model;
   model.capturable = gpt.moe.drop_tokens;

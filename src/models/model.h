@@ -16,6 +16,17 @@
 
 namespace dstrain::models {
 
+/// A matrix product or a convolution of the forward pass, as the model defines it: with no padding.
+struct Product {
+  /// An image counts as one token. Pairs are those within a sample.
+  enum class Per : std::uint8_t { kToken, kLabel, kPairOfTokens };
+
+  std::size_t block = 0;
+  Per per = Per::kToken;
+  double multiply_adds = 0;
+  const params::TensorSpec* weight = nullptr;  ///< Null if both factors are activations.
+};
+
 /// A list of blocks and the descriptions of their parameters. It holds no tensors until an engine binds them,
 /// and knows nothing of ranks, stages or shards.
 struct Model {
@@ -27,6 +38,7 @@ struct Model {
   std::vector<params::Block> blocks;
   /// Names the operations of all the blocks in turn, so that their memory can be planned.
   std::function<void(Footprint& footprint)> trace;
+  std::vector<Product> products;  ///< What its FLOPs are counted from.
   /// The first part of every name but the task head's. Weights saved without a head lack it. May be
   /// empty.
   std::string base_prefix;

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "kernels/images.h"
+#include "models/flops.h"
 #include "models/registry.h"
 #include "ops/images.h"
 #include "ops/vocabulary.h"
@@ -195,9 +197,16 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
     return Declare(set, norms, prefix);
   };
 
+  // All the filters of a block give pictures of one size.
+  const auto list_filters = [&](int stage) {
+    const auto side = static_cast<double>(kernels::GatherImages::kSide >> stage);
+    list_products(model, model.param_sets.back(), Product::Per::kToken, side * side);
+  };
+
   std::int64_t channels = plan.first_channels;
   const Declare stem = add_block("conv1", "");
   model.blocks.back().forward = Stem(stem, channels);
+  list_filters(0);
   for (int stage = 0; stage < plan.stages; ++stage) {
     for (int index = 0; index < plan.blocks_per_stage; ++index) {
       const std::string name = fmt::format("layer{}.{}", stage + 1, index);
@@ -205,10 +214,12 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
       const std::int64_t in = channels;
       if (stage > 0 && index == 0) channels *= 2;
       model.blocks.back().forward = Residual(declare, plan, in, channels);
+      list_filters(stage);
     }
   }
   const Declare head = add_block("fc", "fc.");
   model.blocks.back().forward = Head{head.classifier(inputs.vocabulary_size, channels)};
+  list_products(model, model.param_sets.back(), Product::Per::kToken);
 
   model.tally_count = norms.tally_count;
   model.end_step = [all = norms.all](const Pass& pass) {
