@@ -51,6 +51,16 @@ Rule or_false(Rule rule) {
   return rule;
 }
 
+Rule or_word(std::string_view word, Rule rule) {
+  rule.choices = words(word);
+  return rule;
+}
+
+Rule per_group(Rule rule) {
+  rule.count = Rule::Count::kAlike;
+  return rule;
+}
+
 /// Adds rows. `names` holds one key of the current section, or several that share the rest of the row;
 /// `fallback` is the default as --set would take it, or empty.
 class Table {
@@ -85,7 +95,10 @@ class Table {
   void as_old_spelling() {
     for (Key& key : newest()) key.is_old_spelling = true;
   }
-  void but_not(std::string_view values) { rows_.back().unsupported_values = words(values); }
+  Table& but_not(std::string_view values) {
+    rows_.back().unsupported_values = words(values);
+    return *this;
+  }
 
   std::vector<Key> rows() && { return std::move(rows_); }
 
@@ -116,29 +129,29 @@ class Table {
 void add_job_keys(Table& t) {
   using enum Rule::Count;
   t.section("model");
-  t.experiment("name", text(), "bert-large", "The model, which also selects the recipe");
-  t.experiment("task", text(), "", "What the model is trained to do: squad, mlm, lm or classify");
+  t.experiment("name", text(), "bert-large", "The model, which also selects the recipe. dstrain models lists them");
+  t.experiment("task", text(), "", "What the model is trained to do: squad or mlm for BERT, lm for GPT, classify for ResNet");
   t.experiment("pretrained", or_false(text()), "false", "A folder or a cached hub name; false for random weights");
   t.experiment("layers", whole(1, 1024), "", "Transformer layers");
-  t.experiment("hidden", whole(8, 8192), "", "Width of the hidden states");
-  t.experiment("heads", whole(1, 1024), "", "Attention heads");
-  t.experiment("ffn", whole(8, 1 << 20), "", "Width of the feed-forward layers");
+  t.experiment("hidden", whole(8, 8192), "", "Width of the hidden states; a multiple of 8");
+  t.experiment("heads", whole(1, 1024), "", "Attention heads. hidden / heads is a multiple of 8, at most 128");
+  t.experiment("ffn", whole(8, 1 << 20), "", "Width of the feed-forward layers; a multiple of 8. For GPT, else 4 x hidden");
   t.experiment("max_positions", whole(8, kMaxLength), "", "Rows of the position embedding");
   t.experiment("pre_layer_norm", flag(), "false", "Put LayerNorm before each sublayer instead of after it");
   t.experiment("dropout", fraction(), "0.1", "Dropout probability, attention included");
-  t.experiment("freeze", list(kAny, text()), "[]", "Prefixes of the names of parameters that do not train");
+  t.experiment("freeze", list(kAny, text()), "[]", "Prefixes of the Hugging Face names of parameters that do not train");
   t.honoured("dtype", dtype(), "", "States the precision of the weights; it must agree with the config's");
 
   t.section("model.moe");
   t.experiment("num_experts", whole(0, kMaxExperts), "0", "Experts in a layer that has them; 0 for a dense model");
-  t.honoured("ep_size", whole(1, kMaxExperts), "1", "Ranks over which a layer's experts are spread");
+  t.honoured("ep_size", whole(1, kMaxExperts), "1", "Consecutive ranks over which a layer's experts are spread");
   t.experiment("k", whole(1, 8), "1", "Experts that each token goes to");
-  t.experiment("every", whole(1, 1024), "2", "The interval between layers with experts");
-  t.experiment("capacity_factor", positive(kMaxExperts), "1", "An expert's room in training, in even shares");
+  t.experiment("every", whole(1, 1024), "2", "Layers every, 2 x every and so on, counted from 1, have experts");
+  t.experiment("capacity_factor", positive(kMaxExperts), "1", "An expert's room in training, in even shares: k x the micro-batch's tokens / num_experts");
   t.honoured("eval_capacity_factor", positive(kMaxExperts), "1", "An expert's room in evaluation, in even shares");
   t.experiment("min_capacity", whole(0, kMaxLength), "4", "The least room of an expert, in tokens");
-  t.experiment("drop_tokens", flag(), "true", "Drop the tokens for which an expert has no room");
-  t.experiment("noisy_gate_policy", one_of("none Jitter RSample"), "none", "Noise in the gate during training");
+  t.experiment("drop_tokens", flag(), "true", "Drop the tokens for which an expert has no room; false makes room for all");
+  t.experiment("noisy_gate_policy", one_of("none Jitter RSample"), "none", "Noise in training: Jitter on the gate's input, or RSample on its choice");
   t.experiment("use_rts", flag(), "true", "With k 1, a full expert keeps a random choice of its tokens");
   t.experiment("top2_2nd_expert_sampling", flag(), "true", "With k 2, the second expert is drawn at random");
   t.experiment("use_residual", flag(), "false", "Mix the experts' output with that of a dense MLP");
@@ -147,27 +160,27 @@ void add_job_keys(Table& t) {
   t.section("data");
   t.experiment("train", list(kSome, text()), "", "Training files or folders, or synthetic");
   t.honoured("eval", or_false(list(kSome, text())), "false", "Evaluation data; false for none");
-  t.experiment("tokenizer", text(), "", "A folder or a cached hub name with the vocabulary");
-  t.experiment("max_length", whole(8, kMaxLength), "384", "Tokens in a sample");
-  t.experiment("doc_stride", whole(1, kMaxLength), "128", "Step between the windows of a long context");
-  t.experiment("max_query_length", whole(1, kMaxLength), "64", "Tokens of a question that are kept");
+  t.experiment("tokenizer", text(), "", "A folder or a cached hub name with the vocabulary; else the weights'");
+  t.experiment("max_length", whole(8, kMaxLength), "384", "Tokens in a sample; at most model.max_positions");
+  t.experiment("doc_stride", whole(1, kMaxLength), "128", "Step between the windows of a long context (not their overlap)");
+  t.experiment("max_query_length", whole(1, kMaxLength), "64", "Tokens of a question that are kept; at most max_length - 4");
   t.honoured("max_answer_length", whole(1, kMaxLength), "30", "Tokens in the longest predicted answer");
   t.experiment("mask_probability", positive(1), "0.15", "Share of the tokens that mlm predicts");
   t.experiment("max_examples", whole(1), "", "Cap on the training examples, and on the evaluation examples");
-  t.honoured("cache_dir", text(), "", "Where tokenised data is kept");
+  t.honoured("cache_dir", text(), "", "Where tokenised data is kept; else dstrain/data under XDG_CACHE_HOME or ~/.cache");
   t.honoured("require_cache", flag(), "false", "Fail instead of tokenising when the cache is missing or stale");
   t.honoured("dtype", dtype(), "", "States the precision of the inputs; it must agree with the config's");
 
   t.section("train");
-  t.honoured("epochs", positive(1e6), "1", "Passes over the training data; may be fractional");
+  t.honoured("epochs", positive(1e6), "1", "Passes over the training data; may be fractional. An epoch is samples / train_batch_size steps, rounded up");
   t.honoured("max_steps", whole(1, kMaxSteps), "", "Steps in the run; it outranks epochs");
   t.experiment("seed", whole(0), "42", "Seeds the initial weights, the sample order and dropout");
   t.honoured("eval_every", whole(0), "0", "Steps between evaluations; 0 for the end only");
   t.honoured("eval_batch_size", whole(1, 1e6), "32", "Samples in one evaluation pass of one rank");
   t.honoured("device", one_of("auto cuda gpu cpu"), "auto", "Where to train");
   t.honoured("deterministic", flag(), "false", "Make a GPU run repeatable bit for bit");
-  t.honoured("output_dir", text(), "", "Where the run writes");
-  t.honoured("resume", one_of("auto overwrite"), "auto", "overwrite replaces the run in output_dir");
+  t.honoured("output_dir", text(), "", "Where the run writes; else a folder under runs, named after the experiment");
+  t.honoured("resume", one_of("auto overwrite"), "auto", "auto continues the run in output_dir; overwrite replaces it");
   t.honoured("timeout_s", positive(kMaxSeconds), "1800", "Seconds that a collective may wait");
   t.honoured("save_every", whole(0, kMaxSteps), "", "Steps between checkpoints; 0 turns checkpoints off");
   t.honoured("save_every_s", real(0, kMaxSeconds), "1800",
@@ -191,18 +204,20 @@ void add_job_keys(Table& t) {
 
   t.section("");
   t.no_effect("$schema", anything(), "Points editors to a schema");
-  t.no_effect("extends", text(), "A file to read first; it is gone once the layers are merged");
+  t.no_effect("extends", text(), "Names a file to read first, relative to this one. It is gone once the layers are merged");
 }
 
 void add_step_keys(Table& t) {
   t.section("");
   t.experiment("train_batch_size", whole(1, 1e9), "", "Samples in a step, over all ranks");
-  t.honoured("train_micro_batch_size_per_gpu", whole(1, 1e6), "", "Samples in one pass of one rank");
-  t.honoured("gradient_accumulation_steps", whole(1, 1e6), "1", "Passes of each rank in a step");
+  t.honoured("train_micro_batch_size_per_gpu", whole(1, 1e6), "", "Samples in one pass of one rank; auto for the most that fit");
+  t.honoured("gradient_accumulation_steps", whole(1, 1e6), "1", "Passes of each rank in a step; derived where the other two are given");
   t.experiment("gradient_clipping", real(0, 1e30), "1", "Limit on the global gradient norm; 0 for none");
   t.honoured("steps_per_print", whole(1), "10", "Steps between log lines");
-  t.no_effect("prescale_gradients gradient_predivide_factor sparse_gradients disable_allgather allgather_size "
-              "seq_parallel_communication_data_type", anything(), "Tunes DeepSpeed's collectives");
+  t.no_effect("prescale_gradients", flag(), "The loss is already divided by the whole batch, so a sum over ranks cannot grow");
+  t.no_effect("gradient_predivide_factor", positive(kMaxRate), "The loss is already divided by the whole batch, so a sum over ranks cannot grow");
+  t.no_effect("sparse_gradients disable_allgather allgather_size seq_parallel_communication_data_type", anything(),
+              "Tunes DeepSpeed's collectives");
   t.no_effect("use_data_before_expert_parallelism", flag(), "Consecutive ranks always share a set of experts");
   t.no_effect("zero_allow_untested_optimizer zero_force_ds_cpu_optimizer", flag(),
               "Lifts a check that dstrain does not need");
@@ -220,7 +235,7 @@ void add_precision_keys(Table& t) {
   t.experiment("loss_scale_window", whole(1, kMaxSteps), "1000", "Clean steps before the scale doubles");
   t.experiment("hysteresis", whole(1, 1000), "2", "Overflows before the scale halves");
   t.experiment("consecutive_hysteresis", flag(), "false", "Count only overflows in a row");
-  t.experiment("min_loss_scale", real(0, kMaxLossScale), "1", "The floor of the dynamic scale");
+  t.experiment("min_loss_scale", real(0, kMaxLossScale), "1", "The floor of the dynamic scale. 0 is taken as 1, with a warning");
   t.no_effect("auto_cast", flag(), "Inputs are always cast");
   t.unsupported("fp16_master_weights_and_grads", flag(), "false", "16-bit master weights");
 
@@ -237,11 +252,21 @@ void add_precision_keys(Table& t) {
   t.no_effect("buffer_dtype", dtype(), "BatchNorm statistics are always fp32");
 
   t.section("");
-  t.experiment("communication_data_type", dtype(), "", "The dtype in which gradients travel");
+  t.experiment("communication_data_type", dtype(), "", "The dtype in which gradients travel; else that of the weights");
   t.no_effect("bfloat16", block(), "The old name of bf16, which is read only where bf16 is absent");
   t.no_effect("fp32_allreduce", flag(), "When true, the old spelling of an fp32 communication_data_type");
-  t.unsupported("amp", block(), "", "Apex's mixed precision (fp16.enabled does the same job)");
-  t.unsupported("torch_autocast", block(), "", "autocast (fp16.enabled and bf16.enabled do the same job)");
+
+  t.section("amp");
+  t.honoured("enabled", flag(), "false", "Apex's mixed precision, which is taken as fp16.enabled").as_old_spelling();
+  t.honoured("opt_level", one_of("O0 O1 O2"), "O1", "O0 is fp32; the others are fp16").but_not("O3").as_old_spelling();
+  t.honoured("loss_scale", or_word("dynamic", positive(kMaxLossScale)), "dynamic", "Taken as fp16.loss_scale").as_old_spelling();
+  t.no_effect("master_weights keep_batchnorm_fp32", flag(), "Master weights and BatchNorm statistics are always fp32");
+  t.no_effect("patch_torch_functions cast_model_outputs num_losses verbosity", anything(), "Tunes Apex");
+
+  t.section("torch_autocast");
+  t.honoured("enabled", flag(), "false", "PyTorch's mixed precision, which is taken as fp16.enabled or bf16.enabled").as_old_spelling();
+  t.honoured("dtype", dtype(), "", "Which of them; else bf16 where the file offers it, else fp16").as_old_spelling();
+  t.no_effect("lower_precision_safe_modules", anything(), "Sums and statistics are always fp32");
 }
 
 void add_optimizer_keys(Table& t) {
@@ -260,7 +285,7 @@ void add_optimizer_keys(Table& t) {
       .only_for("Adam AdamW Lamb Adagrad Muon" + compressed);
   t.experiment("bias_correction", flag(), "true", "Correct the moments for starting at 0; false for the compressed optimizers")
       .only_for("Adam AdamW Lamb" + compressed);
-  t.experiment("adam_w_mode", flag(), "true", "Decouple Adam's decay from the gradient").only_for("Adam AdamW");
+  t.experiment("adam_w_mode", flag(), "true", "The type Adam is AdamW, as in DeepSpeed, unless this is false").only_for("Adam AdamW");
   t.honoured("torch_adam", flag(), "false", "PyTorch's default decay of 0.01 for decoupled Adam")
       .only_for("Adam AdamW");
   t.experiment("momentum", fraction(), "0", "Momentum; 0.95 for Muon").only_for("SGD Muon");
@@ -284,8 +309,8 @@ void add_optimizer_keys(Table& t) {
   t.experiment("local_step_clipper", whole(1, kMaxSteps), "16", "The longest interval between exchanges")
       .only_for("ZeroOneAdam");
   t.experiment("coeff_beta", fraction(), "0.9", "Decay rate of the trust ratio's average").only_for("OneBitLamb");
-  t.experiment("factor_max", positive(kMaxFactor), "4", "The largest factor on the frozen trust ratio").only_for("OneBitLamb");
-  t.experiment("factor_min", real(0, kMaxFactor), "0.5", "The smallest such factor").only_for("OneBitLamb");
+  t.experiment("factor_max", real(1, kMaxFactor), "4", "The largest factor on the frozen trust ratio").only_for("OneBitLamb");
+  t.experiment("factor_min", positive(1), "0.5", "The smallest such factor").only_for("OneBitLamb");
   t.experiment("factor_threshold", real(0, 1), "0.1", "The share by which that factor may change in an update")
       .only_for("OneBitLamb");
   t.no_effect("comm_backend_name", one_of("nccl mpi hccl compressed"), "The transport follows the device").only_for(compressed);
@@ -306,9 +331,9 @@ void add_scheduler_keys(Table& t) {
                "The learning-rate schedule");
 
   t.section("scheduler.params");
-  t.experiment("warmup_min_lr", real(0, kMaxRate), "0", "The rate at the start, and after decay").only_for(kLinear);
-  t.experiment("warmup_max_lr", real(0, kMaxRate), "", "The rate after warm-up; else the optimizer's").only_for(kLinear);
-  t.experiment("warmup_num_steps", whole(0, kMaxSteps), "1000", "Updates of warm-up; auto is 10% of the run")
+  t.experiment("warmup_min_lr", per_group(real(0, kMaxRate)), "0", "The rate at the start, and after decay").only_for(kLinear);
+  t.experiment("warmup_max_lr", per_group(real(0, kMaxRate)), "", "The rate after warm-up; else the optimizer's").only_for(kLinear);
+  t.experiment("warmup_num_steps", whole(0, kMaxSteps), "1000", "Updates of warm-up; auto is 10% of the run, rounded up, or 0 for a run under 10 steps")
       .only_for(kWarmups);
   t.experiment("warmup_type", one_of("log linear"), "log", "The shape of the warm-up").only_for(kWarmups);
   t.experiment("total_num_steps", whole(1, kMaxSteps), "", "The update at which decay ends; else the run's last")
@@ -321,8 +346,8 @@ void add_scheduler_keys(Table& t) {
   const auto cycle = [&](std::string_view name, const Rule& rule, std::string_view fallback, std::string_view help) {
     t.experiment(name, rule, fallback, help).only_for("OneCycle");
   };
-  cycle("cycle_min_lr", real(0, kMaxRate), "", "The rate at both ends of the cycle; else a tenth of the peak");
-  cycle("cycle_max_lr", real(0, kMaxRate), "", "The rate at the peak; else the optimizer's");
+  cycle("cycle_min_lr", per_group(real(0, kMaxRate)), "", "The rate at both ends of the cycle; else a tenth of the peak");
+  cycle("cycle_max_lr", per_group(real(0, kMaxRate)), "", "The rate at the peak; else the optimizer's");
   cycle("cycle_first_step_size", whole(1, kMaxSteps), "2000", "Updates on the way up");
   cycle("cycle_second_step_size", whole(0, kMaxSteps), "", "Updates on the way down; else as many as up");
   cycle("cycle_first_stair_count", whole(0, kMaxSteps), "0", "Stairs on the way up; 0 for a slope");
@@ -330,11 +355,11 @@ void add_scheduler_keys(Table& t) {
   cycle("decay_step_size", whole(0, kMaxSteps), "0", "Updates in one interval of decay after the cycle; 0 for no decay");
   cycle("decay_lr_rate", real(0, kMaxFactor), "0", "What each interval adds to the rate's divisor");
   cycle("cycle_momentum", flag(), "true", "Move the first beta against the rate. Not for SGD, Adagrad and Muon");
-  cycle("cycle_min_mom", fraction(), "0.8", "The first beta at the peak");
-  cycle("cycle_max_mom", fraction(), "0.9", "The first beta at both ends of the cycle");
+  cycle("cycle_min_mom", per_group(fraction()), "0.8", "The first beta at the peak");
+  cycle("cycle_max_mom", per_group(fraction()), "0.9", "The first beta at both ends of the cycle");
   cycle("decay_mom_rate", real(0, kMaxFactor), "0", "The share of it that each interval adds, up to a beta of 0.999");
 
-  t.experiment("lr_range_test_min_lr", real(0, kMaxRate), "1e-3", "The first rate").only_for("LRRangeTest");
+  t.experiment("lr_range_test_min_lr", per_group(real(0, kMaxRate)), "1e-3", "The first rate").only_for("LRRangeTest");
   t.experiment("lr_range_test_step_size", whole(1, kMaxSteps), "2000", "Updates in one interval").only_for("LRRangeTest");
   t.experiment("lr_range_test_step_rate", real(0, kMaxFactor), "1", "The multiple of the first rate that each interval adds")
       .only_for("LRRangeTest");
@@ -345,7 +370,7 @@ void add_scheduler_keys(Table& t) {
 void add_zero_keys(Table& t) {
   t.section("zero_optimization");
   t.honoured("stage", whole(0, 3), "0", "1 shards the optimizer's state; 2 the gradients too; 3 the weights too");
-  t.honoured("sub_group_size", whole(0), "1e9", "Under offload, a limit on the elements that move at once");
+  t.honoured("sub_group_size", whole(0), "1e9", "Under offload, a limit on the elements that move at once. 0 is taken as the default");
   t.honoured("cpu_offload", flag(), "false", "When true, the old spelling of an offload_optimizer.device of cpu")
       .as_old_spelling();
   t.honoured("cpu_offload_param cpu_offload_params", flag(), "false",
@@ -381,7 +406,7 @@ void add_zero_keys(Table& t) {
 
   t.section("zero_optimization.offload_optimizer");
   t.honoured("device", one_of("none cpu nvme"), "none", "Where master weights and moments are kept, from stage 1");
-  t.honoured("nvme_path", text(), "", "The folder for the optimizer's files");
+  t.honoured("nvme_path", text(), "", "The folder for the optimizer's files; else offload_param's");
   t.no_effect("pin_memory", anything(), "Transfer buffers are always pinned");
   t.no_effect("buffer_count", anything(), "The number of transfer buffers is fixed");
   t.no_effect("pipeline_read pipeline_write", anything(), "Transfers always overlap the update");
@@ -389,7 +414,7 @@ void add_zero_keys(Table& t) {
   t.no_effect("fast_init super_offload cpuadam_cores_perc", anything(), "Tunes DeepSpeed's offload");
   t.section("zero_optimization.offload_param");
   t.honoured("device", one_of("none cpu nvme"), "none", "Where the weights are kept, at stage 3");
-  t.honoured("nvme_path", text(), "", "The folder for the weights' files");
+  t.honoured("nvme_path", text(), "", "The folder for the weights' files; else offload_optimizer's");
   t.no_effect("pin_memory", anything(), "Transfer buffers are always pinned");
   t.no_effect("buffer_count buffer_size max_in_cpu", anything(), "Sizes DeepSpeed's pool of transfer buffers");
   t.section("aio");
@@ -442,7 +467,7 @@ void add_other_feature_keys(Table& t) {
   t.no_effect("tag_validation load_universal use_node_local_storage parallel_write", anything(),
               "Tunes DeepSpeed's checkpoints");
   t.section("");
-  t.no_output("nebula datastates_ckpt", block(), "", "checkpoints");
+  t.no_output("nebula datastates_ckpt", block(), "", "checkpoints through another engine");
   t.unsupported("sparse_attention", block(), "", "sparse attention");
   t.unsupported("pipeline", block(), "", "pipeline parallelism");
   t.unsupported("tensor_parallel", block(), "", "tensor parallelism");

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 #include <utility>
 
 #include "config/keys.h"
@@ -53,14 +52,6 @@ void set_betas(const Node& betas, Optimizer& optimizer) {
   optimizer.beta2 = betas.children[1].number;
 }
 
-std::pair<double, double> read_bounds(Values& values, std::string_view lower, std::string_view upper) {
-  const std::pair bounds(values.take(lower).number, values.take(upper).number);
-  if (bounds.first > bounds.second && !values.is_refused(lower) && !values.is_refused(upper)) {
-    values.refuse(lower, fmt::format("which is above {}. Lower one or raise the other.", values.cite(upper)));
-  }
-  return bounds;
-}
-
 void read_sgd(Values& values, Optimizer& sgd) {
   sgd.decoupled_decay = false;
   sgd.momentum = values.take(kMomentum).number;
@@ -95,9 +86,15 @@ void read_adam(Values& values, const std::string& type, Optimizer& adam) {
 }
 
 void read_lamb(Values& values, Optimizer& lamb) {
+  constexpr std::string_view kLeast = "optimizer.params.min_coeff";
+  constexpr std::string_view kMost = "optimizer.params.max_coeff";
   read_moments(values, lamb);
-  std::tie(lamb.min_coeff, lamb.max_coeff) =
-      read_bounds(values, "optimizer.params.min_coeff", "optimizer.params.max_coeff");
+  lamb.min_coeff = values.take(kLeast).number;
+  lamb.max_coeff = values.take(kMost).number;
+  if (lamb.min_coeff > lamb.max_coeff && !values.is_refused(kLeast) && !values.is_refused(kMost)) {
+    values.refuse(kLeast,
+                  fmt::format("which is above {}. Lower one or raise the other.", values.cite(kMost)));
+  }
   if (lamb.type == Type::kLamb) lamb.eps_inside_sqrt = values.take("optimizer.params.eps_inside_sqrt").flag;
 }
 
@@ -214,8 +211,8 @@ std::optional<Compression> read_compression(Values& values, const Optimizer& opt
     compression.local_step_clipper = values.take("optimizer.params.local_step_clipper").integer();
   } else if (optimizer.type == Type::kOneBitLamb) {
     compression.coeff_beta = values.take("optimizer.params.coeff_beta").number;
-    std::tie(compression.factor_min, compression.factor_max) =
-        read_bounds(values, "optimizer.params.factor_min", "optimizer.params.factor_max");
+    compression.factor_max = values.take("optimizer.params.factor_max").number;
+    compression.factor_min = values.take("optimizer.params.factor_min").number;
     compression.factor_threshold = values.take("optimizer.params.factor_threshold").number;
   }
   if (run_steps > 0 && run_steps <= compression.freeze_step && !values.is_refused(freeze)) {

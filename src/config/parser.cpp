@@ -13,6 +13,7 @@ using Kind = Node::Kind;
 
 constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kPunctuation = "{}[],:";
+constexpr std::string_view kTripleQuote = "'''";
 constexpr char kEnd = '\0';  // Text files hold no NUL, so it can stand for the end.
 
 bool is_among(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
@@ -58,6 +59,8 @@ class Parser {
         fail(fmt::format("values are nested deeper than the limit of {}", kMaxNesting));
       advance();
       node = first == '{' ? members(path, depth, '}') : items(path, depth);
+    } else if (rest().starts_with(kTripleQuote)) {
+      node = Node::of_text(block_of_text());
     } else if (first == '"' || first == '\'') {
       node = Node::of_text(quoted());
     } else {
@@ -87,7 +90,10 @@ class Parser {
 
   void advance(std::size_t count = 1) {
     for (; count > 0; --count, ++at_) {
-      if (peek() == '\n' || (peek() == '\r' && !rest().starts_with("\r\n"))) ++line_;
+      if (peek() == '\n' || (peek() == '\r' && !rest().starts_with("\r\n"))) {
+        ++line_;
+        line_start_ = at_ + 1;
+      }
     }
   }
 
@@ -174,8 +180,6 @@ class Parser {
 
   /// Respells a string in either kind of quotes as JSON, and leaves its escapes to the library.
   std::string quoted() {
-    if (rest().starts_with("'''"))
-      fail("''' strings are not supported. Write the text on one line in quotes");
     const char quote = peek();
     std::string json = "\"";
     const auto take = [&] {
@@ -200,6 +204,29 @@ class Parser {
           R"(a string holds a tab or a backslash that starts no JSON escape. Write \t for one, \\ for the other)");
     }
     return parsed.get<std::string>();
+  }
+
+  /// Hjson's string of several lines. It has no escapes. Each line loses the indent of the opening quotes,
+  /// and the quotes may stand on lines of their own.
+  std::string block_of_text() {
+    const std::size_t indent = at_ - line_start_;
+    const std::size_t end = text_.find(kTripleQuote, at_ + kTripleQuote.size());
+    if (end == std::string_view::npos) fail("this ''' string is never closed. End it with '''");
+    const auto skip_indent = [&](std::size_t most) {
+      for (; most > 0 && is_among(peek(), " \t\r"); --most) advance();
+    };
+    advance(kTripleQuote.size());
+    skip_indent(end - at_);
+    std::string text;
+    for (const std::size_t first = at_; at_ < end;) {
+      const char c = peek();
+      if (c != '\r' && !(c == '\n' && at_ == first)) text += c;
+      advance();
+      if (c == '\n') skip_indent(indent);
+    }
+    advance(kTripleQuote.size());
+    if (text.ends_with('\n')) text.pop_back();
+    return text;
   }
 
   /// A literal ends at a comma, bracket or comment. Anything else is a string up to the end of the line.
@@ -230,6 +257,7 @@ class Parser {
   Report& report_;
   std::size_t at_ = 0;
   int line_ = 1;
+  std::size_t line_start_ = 0;
   int key_count_ = 0;
   std::string swallowed_;  ///< Explains the last bare string that took in a comma or a bracket.
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
 
 #include "config/sections.h"
 
@@ -15,7 +14,10 @@ using std::string_view_literals::operator""sv;
 constexpr std::string_view kFp16 = "fp16.enabled";
 constexpr std::string_view kBf16 = "bf16.enabled";
 constexpr std::string_view kParamDType = "data_types.param_dtype";
-constexpr std::array kSwitches = {std::pair(kFp16, DType::kFloat16), std::pair(kBf16, DType::kBFloat16)};
+constexpr std::string_view kAmp = "amp.enabled";
+constexpr std::string_view kAutocast = "torch_autocast.enabled";
+
+std::string_view switch_of(DType half) { return half == DType::kFloat16 ? kFp16 : kBf16; }
 
 DType dtype_of(const Node& name) {
   if (name.text == name_of(DType::kFloat16)) return DType::kFloat16;
@@ -24,38 +26,90 @@ DType dtype_of(const Node& name) {
 
 Node node_of(DType dtype) { return Node::of_text(std::string(name_of(dtype))); }
 
-/// A section that is on wins. Among those that are "auto": the one that param_dtype names, else bf16, else
-/// fp16.
-DType choose_dtype(const Values& values) {
-  const auto is_on = [&](std::string_view path) {
-    return values.stated(path) != nullptr && values.stated(path)->flag;
-  };
-  if (is_on(kFp16)) return DType::kFloat16;
-  if (is_on(kBf16)) return DType::kBFloat16;
-  if (const Node* stated = values.stated(kParamDType)) {
-    const DType dtype = dtype_of(*stated);
-    if (dtype == DType::kFloat32 || values.is_auto(dtype == DType::kFloat16 ? kFp16 : kBf16)) return dtype;
-  }
-  if (values.is_auto(kBf16)) return DType::kBFloat16;
-  return values.is_auto(kFp16) ? DType::kFloat16 : DType::kFloat32;
+/// A precision, and the key that asks for it. The key is empty if none does.
+struct Wish {
+  DType dtype = DType::kFloat32;
+  std::string_view key;
+};
+
+bool is_on(const Values& values, std::string_view path) {
+  return values.stated(path) != nullptr && values.stated(path)->flag;
 }
 
-/// Whether the config leaves the precision open, and does not rule out `dtype`.
+DType amp_dtype(Values& values) {
+  return values.take("amp.opt_level").text == "O0" ? DType::kFloat32 : DType::kFloat16;
+}
+
+DType autocast_dtype(Values& values) {
+  const bool has_bf16 = is_on(values, kBf16) || (values.is_auto(kBf16) && !is_on(values, kFp16));
+  const Node fallback = node_of(has_bf16 ? DType::kBFloat16 : DType::kFloat16);
+  return dtype_of(values.take_or("torch_autocast.dtype", fallback, "follows fp16 and bf16"));
+}
+
+/// What the sections that are switched on ask for. They must agree.
+Wish read_wish(Values& values) {
+  std::vector<Wish> wishes;
+  if (is_on(values, kFp16)) wishes.push_back({DType::kFloat16, kFp16});
+  if (is_on(values, kBf16)) wishes.push_back({DType::kBFloat16, kBf16});
+  if (is_on(values, kAmp)) wishes.push_back({amp_dtype(values), kAmp});
+  if (is_on(values, kAutocast)) wishes.push_back({autocast_dtype(values), kAutocast});
+  for (const Wish& wish : wishes) {
+    values.take(wish.key);
+    if (wish.dtype == wishes.front().dtype) continue;
+    values.refuse(wish.key, fmt::format("beside {}, but a run cannot use both {} and {}. Set one to false.",
+                                        values.cite(wishes.front().key), name_of(wishes.front().dtype),
+                                        name_of(wish.dtype)));
+  }
+  return wishes.empty() ? Wish() : wishes.front();
+}
+
+/// Among the sections that are "auto": the one that param_dtype names, else bf16, else fp16.
+Wish choose_precision(Values& values) {
+  if (const Node* stated = values.stated(kParamDType)) {
+    const DType dtype = dtype_of(*stated);
+    if (dtype == DType::kFloat32) return {};
+    if (values.is_auto(switch_of(dtype))) return {dtype, switch_of(dtype)};
+  }
+  if (values.is_auto(kBf16)) return {DType::kBFloat16, kBf16};
+  if (values.is_auto(kFp16)) return {DType::kFloat16, kFp16};
+  if (values.is_auto(kAutocast)) return {autocast_dtype(values), kAutocast};
+  return values.is_auto(kAmp) ? Wish{amp_dtype(values), kAmp} : Wish();
+}
+
+/// Whether a config in which no section is on leaves the precision open, and does not rule out `dtype`.
 bool leaves_room_for(const Values& values, DType dtype) {
-  if (values.given(kParamDType) != nullptr || (!values.is_auto(kFp16) && !values.is_auto(kBf16)))
-    return false;
-  return std::ranges::all_of(kSwitches, [&](const auto& row) {
-    const Node* is_on = values.given(row.first);
-    return is_on == nullptr || is_on->flag == (row.second == dtype);
-  });
+  const auto is_auto = [&](std::string_view path) { return values.is_auto(path); };
+  return values.given(kParamDType) == nullptr &&
+         std::ranges::any_of(std::array{kFp16, kBf16, kAmp, kAutocast}, is_auto) &&
+         (dtype == DType::kFloat32 || values.given(switch_of(dtype)) == nullptr);
+}
+
+/// Decides on fp16.enabled and bf16.enabled, which stand for the other two sections from here on.
+void set_switches(Values& values, const Wish& wish, bool is_kept) {
+  if (values.is_auto(kAmp) && wish.key == kAmp)
+    values.derive(kAmp, Node::of_flag(true), "automatic precision");
+  if (values.is_auto(kAutocast) && wish.key == kAutocast)
+    values.derive(kAutocast, Node::of_flag(true), "automatic precision");
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    const std::string_view path = switch_of(dtype);
+    const Node is_chosen = Node::of_flag(dtype == wish.dtype);
+    if (is_kept) {
+      values.derive(path, is_chosen, kAsItBegan);
+    } else if (is_chosen.flag && wish.key != path) {
+      values.derive(path, is_chosen, fmt::format("follows {}", wish.key));
+    } else if (values.is_auto(path)) {
+      values.derive(path, is_chosen, "automatic precision");
+    } else {
+      values.take(path);
+    }
+  }
 }
 
 void check_dtype(Values& values, std::string_view path, DType dtype) {
   const DType stated = dtype_of(values.take_or(path, node_of(dtype), "follows fp16 and bf16"));
   if (stated == dtype) return;
-  const std::string cause = dtype == DType::kFloat32
-                                ? "neither fp16 nor bf16 is enabled, so"
-                                : values.cite(dtype == DType::kFloat16 ? kFp16 : kBf16) + " means that";
+  const std::string cause = dtype == DType::kFloat32 ? "neither fp16 nor bf16 is enabled, so"
+                                                     : values.cite(switch_of(dtype)) + " means that";
   std::vector<std::string> switches;
   if (dtype != DType::kFloat32) switches.push_back(fmt::format("{}.enabled to false", name_of(dtype)));
   if (stated != DType::kFloat32) switches.push_back(fmt::format("{}.enabled to true", name_of(stated)));
@@ -63,8 +117,37 @@ void check_dtype(Values& values, std::string_view path, DType dtype) {
                                   cause, name_of(dtype), path, join(switches, " and ")));
 }
 
-LossScale read_loss_scale(Values& values) {
-  if (const double fixed = values.take("fp16.loss_scale").number; fixed > 0) return {.initial = fixed};
+/// Refuses the keys that state another dtype than the one chosen, and ZeRO in fp32 by oversight.
+void check_precision(Values& values, const Wish& wish, const Zero& zero, bool is_kept) {
+  const Node* stated = values.stated(kParamDType);
+  if (zero.stage > 0 && wish.dtype == DType::kFloat32 && stated == nullptr && !is_kept) {
+    values.refuse("zero_optimization.stage",
+                  R"(but ZeRO without fp16 or bf16 is usually a mistake. Add "fp16": {"enabled": true} or )"
+                  R"("bf16": {"enabled": true}, or ask for full precision on purpose with )"
+                  R"("data_types": {"param_dtype": "fp32"}.)");
+  }
+  if ((wish.key == kAmp || wish.key == kAutocast) && stated != nullptr &&
+      dtype_of(*stated) == DType::kFloat32) {
+    values.derive(kParamDType, node_of(wish.dtype),
+                  fmt::format("follows {}; the master weights are fp32", wish.key));
+  } else {
+    check_dtype(values, kParamDType, wish.dtype);
+  }
+  for (const std::string_view path : {"model.dtype"sv, "data.dtype"sv}) check_dtype(values, path, wish.dtype);
+}
+
+/// 0 for a dynamic one.
+double read_fixed_scale(Values& values, const Wish& wish) {
+  constexpr std::string_view kScale = "fp16.loss_scale";
+  constexpr std::string_view kAmpScale = "amp.loss_scale";
+  if (wish.key != kAmp || values.given(kAmpScale) == nullptr) return values.take(kScale).number;
+  return values
+      .derive(kScale, Node::of_real(values.take(kAmpScale).number), fmt::format("follows {}", kAmpScale))
+      .number;
+}
+
+LossScale read_loss_scale(Values& values, const Wish& wish) {
+  if (const double fixed = read_fixed_scale(values, wish); fixed > 0) return {.initial = fixed};
   LossScale scale{
       .dynamic = true,
       .initial = std::exp2(values.take("fp16.initial_scale_power").number),
@@ -89,39 +172,28 @@ LossScale read_loss_scale(Values& values) {
 }  // namespace
 
 Precision read_precision(Values& values, const Zero& zero, const std::optional<EarlierRun>& earlier) {
-  DType dtype = choose_dtype(values);
-  const bool is_kept = earlier && earlier->precision != dtype && leaves_room_for(values, earlier->precision);
+  Wish wish = read_wish(values);
+  const bool is_open = wish.key.empty();
+  if (is_open) wish = choose_precision(values);
+  const bool is_kept =
+      is_open && earlier && earlier->precision != wish.dtype && leaves_room_for(values, earlier->precision);
   if (is_kept) {
-    dtype = earlier->precision;
-    values.note(fmt::format("the precision stays {}, {}", name_of(dtype), kAsItBegan));
+    wish = {.dtype = earlier->precision};
+    values.note(fmt::format("the precision stays {}, {}", name_of(wish.dtype), kAsItBegan));
   }
-  const auto take_switch = [&](std::string_view path, DType own) {
-    if (is_kept) return values.derive(path, Node::of_flag(dtype == own), kAsItBegan).flag;
-    return (values.is_auto(path) ? values.derive(path, Node::of_flag(dtype == own), "automatic precision")
-                                 : values.take(path))
-        .flag;
-  };
-  const bool fp16 = take_switch(kFp16, DType::kFloat16);
-  const bool bf16 = take_switch(kBf16, DType::kBFloat16);
-  if (fp16 && bf16) {
-    values.refuse(kBf16, fmt::format("beside {}, but a run cannot use both fp16 and bf16. Set one to false.",
-                                     values.cite(kFp16)));
-  } else if (!values.is_refused(kFp16) && !values.is_refused(kBf16) && !values.is_refused(kParamDType)) {
-    if (zero.stage > 0 && dtype == DType::kFloat32 && values.stated(kParamDType) == nullptr && !is_kept) {
-      values.refuse("zero_optimization.stage",
-                    R"(but ZeRO without fp16 or bf16 is usually a mistake. Add "fp16": {"enabled": true} or )"
-                    R"("bf16": {"enabled": true}, or ask for full precision on purpose with )"
-                    R"("data_types": {"param_dtype": "fp32"}.)");
-    }
-    for (const std::string_view path : {kParamDType, "model.dtype"sv, "data.dtype"sv})
-      check_dtype(values, path, dtype);
+  set_switches(values, wish, is_kept);
+  const auto is_refused = [&](std::string_view prefix) { return values.is_refused(prefix); };
+  if (!(is_on(values, kFp16) && is_on(values, kBf16)) &&
+      std::ranges::none_of(std::array{kFp16, kBf16, kParamDType, "amp."sv, "torch_autocast."sv},
+                           is_refused)) {
+    check_precision(values, wish, zero, is_kept);
   }
   return {
-      .parameters = dtype,
+      .parameters = wish.dtype,
       .accumulation = dtype_of(values.take("data_types.grad_accum_dtype")),
       .communication =
-          dtype_of(values.take_or("communication_data_type", node_of(dtype), "follows fp16 and bf16")),
-      .loss_scale = fp16 ? read_loss_scale(values) : LossScale(),
+          dtype_of(values.take_or("communication_data_type", node_of(wish.dtype), "follows fp16 and bf16")),
+      .loss_scale = wish.dtype == DType::kFloat16 ? read_loss_scale(values, wish) : LossScale(),
   };
 }
 

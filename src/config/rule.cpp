@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <initializer_list>
+#include <span>
 
 #include "base/text.h"
 #include "config/report.h"
@@ -16,9 +16,10 @@ namespace {
 using Kind = Node::Kind;
 using Type = Rule::Type;
 
-bool is_one_of(const Node& value, std::initializer_list<std::string_view> words) {
+std::optional<std::string_view> meaning_of(const Node& value, std::span<const Spelling> spellings) {
   const std::string word = ascii_lower(value.is(Kind::kText) ? value.text : to_line(value));
-  return std::ranges::find(words, word) != words.end();
+  const auto spelling = std::ranges::find(spellings, word, &Spelling::word);
+  return spelling == spellings.end() ? std::nullopt : std::optional(spelling->meaning);
 }
 
 template <class Number>
@@ -44,8 +45,7 @@ bool is_in_range(const Rule& rule, double number) {
 std::optional<Node> coerce_one(const Rule& rule, const Node& value) {
   switch (rule.type) {
     case Type::kFlag:
-      if (is_one_of(value, {"true", "yes", "on", "1"})) return Node::of_flag(true);
-      if (is_one_of(value, {"false", "no", "off", "0"})) return Node::of_flag(false);
+      if (const auto name = meaning_of(value, kFlagSpellings)) return Node::of_flag(*name == "true");
       break;
     case Type::kWhole:
     case Type::kReal:
@@ -53,20 +53,18 @@ std::optional<Node> coerce_one(const Rule& rule, const Node& value) {
           number && is_in_range(rule, number->number) && (rule.type == Type::kReal || number->whole)) {
         return number;
       }
-      break;
-    case Type::kText:  // A number has its spelling as text, so a folder may be called 2024.
-      if (value.text.find('\0') != std::string::npos) break;
-      if (!value.text.empty() || (rule.or_empty && value.is(Kind::kText))) return Node::of_text(value.text);
-      break;
+      [[fallthrough]];
     case Type::kChoice:
       for (const std::string& choice : rule.choices) {
         if (ascii_lower(choice) == ascii_lower(value.text)) return Node::of_text(choice);
       }
       break;
+    case Type::kText:  // A number has its spelling as text, so a folder may be called 2024.
+      if (value.text.find('\0') != std::string::npos) break;
+      if (!value.text.empty() || (rule.or_empty && value.is(Kind::kText))) return Node::of_text(value.text);
+      break;
     case Type::kDType:
-      if (is_one_of(value, {"fp32", "float32", "float"})) return Node::of_text("fp32");
-      if (is_one_of(value, {"fp16", "float16", "half"})) return Node::of_text("fp16");
-      if (is_one_of(value, {"bf16", "bfloat16"})) return Node::of_text("bf16");
+      if (auto name = meaning_of(value, kDTypeSpellings)) return Node::of_text(std::string(*name));
       break;
     case Type::kBlock:
       if (value.is(Kind::kObject)) return value;
@@ -85,8 +83,10 @@ std::optional<Node> coerce_list(const Rule& rule, const Node& value) {
     list.children.push_back(std::move(*coerced));
   }
   if (rule.count == Rule::Count::kTwo && list.children.size() != 2) return std::nullopt;
-  if (rule.count == Rule::Count::kSome && list.children.empty()) return std::nullopt;
-  return list;
+  if (rule.count != Rule::Count::kAny && list.children.empty()) return std::nullopt;
+  if (rule.count != Rule::Count::kAlike) return list;
+  const auto is_first = [&](const Node& item) { return item.number == list.children.front().number; };
+  return std::ranges::all_of(list.children, is_first) ? std::optional(list.children.front()) : std::nullopt;
 }
 
 std::string describe_range(const Rule& rule) {
@@ -106,7 +106,7 @@ std::string describe_one(const Rule& rule) {
     case Type::kWhole:
       return "a whole number" + describe_range(rule);
     case Type::kReal:
-      return "a number" + describe_range(rule);
+      return "a number" + describe_range(rule) + (rule.choices.empty() ? "" : ", or " + join(rule.choices));
     case Type::kText:
       return rule.or_empty ? "a string" : "a non-empty string";
     case Type::kChoice:
@@ -135,6 +135,8 @@ std::string describe(const Rule& rule) {
   std::string text = describe_one(rule);
   if (rule.count == Rule::Count::kTwo) {
     text = "a list of two, each " + text;
+  } else if (rule.count == Rule::Count::kAlike) {
+    text += ", or a list of equal ones";
   } else if (rule.count != Rule::Count::kOne) {
     text += ", or a list of them";
   }

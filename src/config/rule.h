@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "config/node.h"
@@ -24,9 +26,10 @@ struct Rule {
   };
   enum class Count : std::uint8_t {
     kOne,
-    kTwo,   ///< A list of two.
-    kSome,  ///< One value, or a list of one or more.
-    kAny,   ///< One value, or a list that may be empty.
+    kTwo,    ///< A list of two.
+    kSome,   ///< One value, or a list of one or more.
+    kAny,    ///< One value, or a list that may be empty.
+    kAlike,  ///< One value, or a list that repeats it. DeepSpeed takes one for each group of parameters.
   };
 
   Type type = Type::kAny;
@@ -34,14 +37,43 @@ struct Rule {
   double max = std::numeric_limits<double>::infinity();
   bool excludes_min = false;
   bool excludes_max = false;
-  std::vector<std::string> choices;
+  std::vector<std::string> choices;  ///< For a number: words that may stand in its place.
   Count count = Count::kOne;
   bool or_false = false;
   bool or_empty = false;
 };
 
+/// A word, in lower case, that may be written for another.
+struct Spelling {
+  std::string_view word;
+  std::string_view meaning;
+};
+
+inline constexpr auto kFlagSpellings = std::to_array<Spelling>({{"true", "true"},
+                                                                {"yes", "true"},
+                                                                {"on", "true"},
+                                                                {"1", "true"},
+                                                                {"false", "false"},
+                                                                {"no", "false"},
+                                                                {"off", "false"},
+                                                                {"0", "false"}});
+
+inline constexpr auto kDTypeSpellings = std::to_array<Spelling>({{"fp32", "fp32"},
+                                                                 {"float32", "fp32"},
+                                                                 {"float", "fp32"},
+                                                                 {"torch.float32", "fp32"},
+                                                                 {"fp16", "fp16"},
+                                                                 {"float16", "fp16"},
+                                                                 {"half", "fp16"},
+                                                                 {"torch.float16", "fp16"},
+                                                                 {"torch.half", "fp16"},
+                                                                 {"bf16", "bf16"},
+                                                                 {"bfloat16", "bf16"},
+                                                                 {"torch.bfloat16", "bf16"}});
+
 /// `value` in the rule's one spelling, or nothing if it breaks the rule. Like DeepSpeed's strict sections, it
-/// takes "500" for a number and "true" or 1 for a flag. Where a list is allowed, the result is a list.
+/// takes "500" for a number and "true" or 1 for a flag. Where a list of different values is allowed, the
+/// result is a list.
 std::optional<Node> coerce(const Rule& rule, const Node& value);
 
 /// The rule as it completes "it must be": "a whole number from 0 to 100".

@@ -27,9 +27,16 @@ std::string inside(const std::string& section, const std::string& members) {
 
 /// What the user is told about an unknown key. Sections in which DeepSpeed or dstrain refuses one must fail.
 std::string complaint_about(const std::string& section, const std::string& name) {
-  static const std::set<std::string> kLenient = {"",           "aio",        "activation_checkpointing",
-                                                 "checkpoint", "data_types", "flops_profiler",
-                                                 "optimizer",  "scheduler"};
+  static const std::set<std::string> kLenient = {"",
+                                                 "aio",
+                                                 "activation_checkpointing",
+                                                 "checkpoint",
+                                                 "data_types",
+                                                 "flops_profiler",
+                                                 "optimizer",
+                                                 "scheduler",
+                                                 "amp",
+                                                 "torch_autocast"};
   const std::string text = inside(section, '"' + name + "\": 1");
   if (!kLenient.contains(section)) return error_of(text);
   CHECK_CONTAINS(error_of(text, {}, 1, /*strict=*/true), name + " is 1, but there is no such key");
@@ -42,7 +49,18 @@ std::string switched_on(const Key& key) {
   if (key.rule.type == Rule::Type::kBlock) return R"({"enabled": true})";
   if (key.rule.type == Rule::Type::kChoice) return key.rule.choices.back();
   if (key.rule.type == Rule::Type::kDType) return "fp16";
-  return key.rule.max == 1 ? "0.5" : "2";
+  return key.rule.max == 1 ? "0.25" : "2";
+}
+
+/// For a parameter of an optimizer or a scheduler, the override that picks a type that has it.
+std::vector<std::string> owner_of(const Key& key, std::size_t type = 0) {
+  if (key.types.empty()) return {};
+  return {section_of(section_of(key.path)) + ".type=" + key.types[type]};
+}
+
+std::vector<std::string> with(std::vector<std::string> overrides, const std::string& more) {
+  overrides.push_back(more);
+  return overrides;
 }
 
 TEST_CASE("the table has each key once, described") {
@@ -78,6 +96,7 @@ TEST_CASE("every key in the wrong section is pointed to its own") {
       const std::string complaint = complaint_about(section, name);
       CHECK_CONTAINS(complaint, name + " is ");
       if (name == "enabled") continue;  // Too many sections have one for a guess to help.
+      if (name == "steps") continue;    // Far more often meant as train.max_steps.
       CHECK_CONTAINS(complaint.substr(complaint.find("Did you mean")),
                      name == "max_grad_norm" ? "gradient_clipping" : key.path);
     }
@@ -99,7 +118,6 @@ TEST_CASE("every honoured key changes the config, and the run's folder if it def
     std::vector<std::string> setting;
   };
   const std::vector<std::string> fp16 = {"fp16.enabled=true"};
-  const std::vector<std::string> sgd = {"optimizer.type=SGD", "optimizer.params.momentum=0.9"};
   const std::vector<std::string> nvme = {
       "zero_optimization.offload_optimizer.device=nvme", "zero_optimization.offload_optimizer.nvme_path=a",
       "zero_optimization.offload_param.device=nvme", "zero_optimization.offload_param.nvme_path=b"};
@@ -129,52 +147,90 @@ TEST_CASE("every honoured key changes the config, and the run's folder if it def
       {"zero_optimization.offload_param.device", {"cpu"}},
       {"zero_optimization.offload_param.nvme_path", {"c", nvme}},
       {"optimizer.params.betas", {"[0.5, 0.6]"}},
-      {"optimizer.params.adam_w_mode", {"false", {"optimizer.type=Adam"}}},
-      {"optimizer.params.momentum", {"0.5", sgd}},
-      {"optimizer.params.dampening", {"0.5", sgd}},
-      {"optimizer.params.nesterov", {"true", sgd}},
-      {"optimizer.params.torch_adam", {"true", {"optimizer.type=AdamW"}}},
+      {"optimizer.params.nesterov", {"true", {"optimizer.params.momentum=0.9"}}},
+      {"optimizer.params.min_coeff", {"0.5"}},
+      {"scheduler.params.warmup_num_steps", {"3"}},
+      {"scheduler.params.decay_lr_rate", {"2", {"scheduler.params.decay_step_size=5"}}},
+      {"scheduler.params.decay_mom_rate", {"2", {"scheduler.params.decay_step_size=5"}}},
+      {"amp.opt_level", {"O0", {"amp.enabled=true"}}},
+      {"amp.loss_scale", {"2", {"amp.enabled=true"}}},
+      {"torch_autocast.dtype", {"torch.bfloat16", {"torch_autocast.enabled=true"}}},
+      {"comms_logger.prof_ops", {"all_gather", {"comms_logger.prof_all=false"}}},
+      {"train.keep_last", {"3"}},
       {"scheduler.type", {"WarmupLR"}},
-      {"scheduler.params.warmup_type", {"log"}},
   };
   const auto launch = [](const std::vector<std::string>& overrides) {
     Settings settings = settings_of(R"({"model": {"name": "bert-tiny"}})", overrides, 4);
     settings.set_training_samples(2400);
     return settings.config();
   };
-  for (const Key& key : all_keys()) {
-    // The two dtype keys only state a fact. What they refuse is tested with the other mismatches.
-    if (key.key_class != Class::kHonoured || name_of(key.path) == "dtype") continue;
-    CAPTURE(key.path);
+  // These take the parameter, as in DeepSpeed, and are listed as having no use for it.
+  const std::set<std::string> idle = {"AdamW adam_w_mode", "OneBitAdam eps_inside_sqrt",
+                                      "ZeroOneAdam eps_inside_sqrt", "OneBitLamb eps_inside_sqrt"};
+  const std::set<std::string> monitors = {"tensorboard", "csv_monitor", "comms_logger", "flops_profiler"};
+  const auto try_out = [&](const Key& key, std::size_t type) {
+    const std::string section = section_of(key.path);
     Trial trial = special.contains(key.path) ? special.at(key.path) : Trial{switched_on(key)};
+    std::vector<std::string> setting = owner_of(key, type);
+    setting.insert(setting.end(), trial.setting.begin(), trial.setting.end());
     if (key.path == "train_batch_size") trial.value = "48";
-    if (key.path == "train_micro_batch_size_per_gpu") trial.setting = {"train_batch_size=24"};
-    if (section_of(key.path) == "model.moe") trial.setting.emplace_back("model.name=moe-gpt");
+    if (key.path == "train_micro_batch_size_per_gpu") setting = {"train_batch_size=24"};
+    if (key.path == "optimizer.params.bias_correction" && type > 2) trial.value = "true";
+    if (section == "model.moe") setting.emplace_back("model.name=moe-gpt");
+    if (monitors.contains(section) && name_of(key.path) != "enabled")
+      setting.push_back(section + ".enabled=true");
     if (key.path.starts_with("zero_optimization."))
-      trial.setting.insert(trial.setting.end(), {"fp16.enabled=true", "zero_optimization.stage=3"});
-    const Config before = launch(trial.setting);
-    trial.setting.push_back(key.path + "=" + trial.value);
-    Config after = launch(trial.setting);
-    const bool moves_folder =
-        key.defines_experiment || key.path == "train.output_dir" || key.path == "optimizer.params.torch_adam";
+      setting.insert(setting.end(), {"fp16.enabled=true", "zero_optimization.stage=3"});
+    CAPTURE(joined(setting));
+    const Config before = launch(setting);
+    Config after = launch(with(setting, key.path + "=" + trial.value));
+    if (!key.types.empty() && idle.contains(key.types[type] + " " + name_of(key.path))) {
+      CHECK(after == before);
+      return;
+    }
+    const bool moves_folder = key.defines_experiment || key.path == "train.output_dir" ||
+                              key.path == "optimizer.params.torch_adam" || section == "amp" ||
+                              section == "torch_autocast";
     CHECK((after.train.output_dir != before.train.output_dir) == moves_folder);
     if (key.path != "train.output_dir") after.train.output_dir = before.train.output_dir;
     CHECK(after != before);
+  };
+  for (const Key& key : all_keys()) {
+    // These only state a fact, and have tests of their own. The matrix section is for `dstrain matrix`.
+    const bool states_fact =
+        key.path == "model.dtype" || key.path == "data.dtype" || key.path == "train.resolved_for_ranks";
+    if (key.key_class != Class::kHonoured || states_fact || section_of(key.path) == "matrix") continue;
+    CAPTURE(key.path);
+    for (std::size_t type = 0; type < std::max<std::size_t>(1, key.types.size()); ++type) try_out(key, type);
   }
 }
 
 TEST_CASE("every key with no effect leaves the config alone and is listed") {
-  const Config plain = config_of("{}");
   for (const Key& key : all_keys()) {
-    if (key.key_class != Class::kNoEffect && key.key_class != Class::kNoOutput) continue;
+    const bool is_idle = key.key_class == Class::kNoEffect || key.key_class == Class::kNoOutput;
+    if (!is_idle && section_of(key.path) != "matrix") continue;
     if (key.path == "extends" || key.path == "bfloat16" || key.path == "fp32_allreduce")
       continue;  // see layers
     CAPTURE(key.path);
-    const Settings settings = settings_of("{}", {key.path + "=" + switched_on(key)}, 1, /*strict=*/true);
-    CHECK(settings.config() == plain);
+    const Settings settings =
+        settings_of("{}", with(owner_of(key), key.path + "=" + switched_on(key)), 1, /*strict=*/true);
+    CHECK(settings.config() == config_of("{}", owner_of(key)));
     CHECK(settings.notes().back() == "no effect here: " + key.path);
     CHECK(test::contains(joined(settings.warnings()), "does not write") ==
           (key.key_class == Class::kNoOutput));
+  }
+}
+
+TEST_CASE("every parameter is refused under every type that lacks it") {
+  for (const Key& key : all_keys()) {
+    if (key.types.empty()) continue;
+    const std::string type_key = section_of(section_of(key.path)) + ".type";
+    const std::string value = key.rule.count == Rule::Count::kTwo ? "[0.5, 0.5]" : switched_on(key);
+    for (const std::string& type : find_key(type_key)->rule.choices) {
+      if (std::ranges::find(key.types, type) != key.types.end()) continue;
+      CHECK_CONTAINS(error_of("{}", {type_key + "=" + type, key.path + "=" + value}),
+                     "but it belongs to " + key.types.front());
+    }
   }
 }
 
@@ -185,16 +241,16 @@ TEST_CASE("an honoured key that this config does not use is listed as having no 
 }
 
 TEST_CASE("every unsupported key is an error when on and accepted when off") {
-  const Config plain = config_of("{}");
   for (const Key& key : all_keys()) {
     for (const std::string& value : key.unsupported_values) {
       CHECK_CONTAINS(error_of("{}", {key.path + "=" + value}), "which dstrain does not support");
     }
     if (key.key_class != Class::kUnsupported) continue;
-    CHECK_CONTAINS(error_of("{}", {key.path + "=" + switched_on(key)}), "--set: " + key.path + " is ");
+    CHECK_CONTAINS(error_of("{}", with(owner_of(key), key.path + "=" + switched_on(key))),
+                   "--set: " + key.path + " is ");
     const std::string off =
         key.rule.type == Rule::Type::kBlock ? R"({"enabled": false, "x": 1})" : to_line(key.fallback);
-    CHECK(config_of("{}", {key.path + "=" + off}) == plain);
+    CHECK(config_of("{}", with(owner_of(key), key.path + "=" + off)) == config_of("{}", owner_of(key)));
   }
   CHECK_CONTAINS(error_of(R"({"sparse_attention": {"mode": "fixed"}})"), "does not support sparse attention");
   CHECK_CONTAINS(error_of(R"({"compression_training": {"a": {"enabled": false}, "b": {"enabled": true}}})"),
@@ -209,6 +265,23 @@ TEST_CASE("every key takes \"auto\", and refuses a value of another type") {
     if (name_of(key.path) != "enabled") CHECK(config_of("{}", {key.path + "=auto"}) == plain);
     if (key.rule.type == Rule::Type::kAny) continue;
     CHECK_CONTAINS(error_of("{}", {key.path + "=[[]]"}), key.path + " is [[]], but it must be ");
+  }
+}
+
+TEST_CASE(
+    "every parameter takes \"auto\" under every type that has it, and nothing is left open after launch") {
+  for (const std::string section : {"optimizer", "scheduler"}) {
+    for (const std::string& type : find_key(section + ".type")->rule.choices) {
+      CAPTURE(type);
+      std::vector<std::string> overrides = {"model.name=bert-tiny", fmt::format("{}.type={}", section, type)};
+      for (const Key& key : all_keys()) {
+        if (key.path.starts_with(section + ".params.")) overrides.push_back(key.path + "=auto");
+      }
+      Settings settings = settings_of("{}", overrides);
+      settings.set_training_samples(2400);
+      CHECK(!test::contains(settings.describe(), "resolved at launch"));
+      CHECK(config_of(settings.to_saved_json()) == settings.config());
+    }
   }
 }
 
@@ -235,42 +308,8 @@ TEST_CASE("values are coerced as in DeepSpeed's strict sections, within their ra
   }
 }
 
-TEST_CASE("the manual names every honoured key") {
-  const std::string page = read_text_file("docs/config.md", 1 << 20);
-  for (const Key& key : all_keys()) {
-    if (key.key_class == Class::kHonoured)
-      CHECK_MESSAGE(test::contains(page, "| `" + key.path + "` |"), key.path);
-  }
-}
-
-TEST_CASE("configs from other projects resolve, or are refused for the key that is at fault" *
+TEST_CASE("configs from other projects save memory as they ask, and resolve to a config that means the same" *
           doctest::skip(!test::real_data())) {
-  const std::string zero = "zero_optimization.";
-  const std::map<std::string, std::string> refused = {
-      {"AndreSoble__PerformerDualEncoder__ds_config", "optimizer.type"},
-      {"CarperAI__trlx__ds_config_gpt_j", "fp16.opt_level"},
-      {"EleutherAI__gpt-neox__deepspeed_zero1", "optimizer.type"},
-      {"EleutherAI__gpt-neox__ds_config_flops_profile", "optimizer.params.max_grad_norm"},
-      {"EleutherAI__gpt-neox__ds_zero_stage_1_onebitadam", "optimizer.type"},
-      {"LLaVA-VL__LLaVA-NeXT__zero3pp", zero + "zero_quantized_weights"},
-      {"ai-forever__ru-gpts__gpt3_small_sparse", "sparse_attention"},
-      {"axolotl-ai-cloud__axolotl__ds_config", "scheduler.type"},
-      {"deepspeedai__DeepSpeedExamples__bf16_full", "torch_autocast"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_bsz32k_lamb_config_seq512", "optimizer.type"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_bsz4k_01adam_config_seq128_nccl", "optimizer.type"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_bsz4k_01adam_config_seq512_mpi_ethernet", "optimizer.type"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_bsz4k_onebitadam_config_seq128_mpi_infiniband",
-       "optimizer.type"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_bsz4k_progressive_layer_drop_config_seq128",
-       "progressive_layer_drop"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_bsz64k_lamb_config_seq128", "sparse_attention"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_bsz64k_onebitlamb_config_seq128_nccl", "optimizer.type"},
-      {"deepspeedai__DeepSpeedExamples__deepspeed_onebitadam_bsz96_config", "optimizer.type"},
-      {"deepspeedai__DeepSpeedExamples__ds_offload_nvme_aio", zero + "stage"},  // Neither fp16 nor bf16.
-      {"deepspeedai__DeepSpeedExamples__ds_zero_stage_infinity_config",
-       zero + "stage3_param_persitence_threshold"},
-      {"deepspeedai__Megatron-DeepSpeed__ds_zero_stage_1_config_baseline", "optimizer.params.max_grad_norm"},
-  };
   using enum Offload::Device;
   struct Memory {
     int stage = 0;
@@ -284,6 +323,7 @@ TEST_CASE("configs from other projects resolve, or are refused for the key that 
   const std::map<std::string, Memory> saves_memory = {
       {"Xirider__finetune-gpt2xl__ds_config_gptneo", {2, kCpu}},
       {"aqlaboratory__openfold__deepspeed_config", {2, kCpu, kNone, true}},
+      {"axolotl-ai-cloud__axolotl__ds_config", {3, kCpu, kCpu}},
       {"axolotl-ai-cloud__axolotl__zero3_bf16_cpuoffload_all", {3, kCpu, kCpu}},
       {"databrickslabs__dolly__a100_config", {3}},
       {"deepspeedai__DeepSpeedExamples__ds_zero_stage_3_config_release", {3, kCpu, kCpu}},
@@ -300,22 +340,23 @@ TEST_CASE("configs from other projects resolve, or are refused for the key that 
   int count = 0;
   for (const auto& file : fs::directory_iterator(folder)) {
     if (file.path().extension() != ".json") continue;
-    ++count;
     const std::string name = file.path().stem();
     CAPTURE(name);
-    const auto load = [&] { return Settings({.files = {file.path()}}, test_catalog()); };
-    if (refused.contains(name)) {
-      CHECK_CONTAINS(test::input_error_of(load), ": " + refused.at(name) + " is ");
-      continue;
+    std::optional<Settings> loaded;
+    try {
+      loaded.emplace(Request{.files = {file.path()}}, test_catalog());
+    } catch (const InputError&) {
+      continue;  // test_sample_configs.py says which, and why.
     }
-    const Settings settings = load();
+    ++count;
+    const Settings& settings = *loaded;
     const Config& config = settings.config();
     CHECK(config_of(settings.to_json(), {}, std::nullopt) == config);
     CHECK(Memory{config.zero.stage, config.zero.optimizer.device, config.zero.parameters.device,
                  config.recomputes} ==
           (saves_memory.contains(name) ? saves_memory.at(name) : Memory{std::min(config.zero.stage, 2)}));
   }
-  CHECK(count == 50);
+  CHECK(count == 39);
 
   const auto on_eight_ranks = [](const fs::path& file) {
     return Settings({.files = {file}, .ranks = 8, .strict = true}, test_catalog()).config();

@@ -101,6 +101,12 @@ TEST_CASE("a bare value that is no JSON literal is a string to the end of the li
   CHECK_CONTAINS(syntax_error("{model: {name: bert}}"), "put it in quotes");
 }
 
+TEST_CASE("a string in triple quotes loses its indent and its outer line breaks") {
+  CHECK(to_line(parse("a: '''C:\\it's''', b: 1")) == R"({"a": "C:\\it's", "b": 1})");
+  CHECK(to_line(parse("a:\r\n  ''' \r\n  one\r\n\r\n   two\r\n  '''")) == R"({"a": "one\n\n two"})");
+  CHECK_CONTAINS(syntax_error("a: '''x''"), "never closed");
+}
+
 TEST_CASE("each key knows its line, whatever ends the lines") {
   for (const std::string end : {"\n", "\r\n", "\r"}) {
     const Node root = parse(fmt::format("{{{0}/*{0}*/ a: {{{0}{0}b:{0}1}}}}", end));

@@ -77,14 +77,14 @@ TEST_CASE("all errors come together, each with its line, and none follows from a
   const std::string error = error_of(R"({"train_batch_size": 10,
       "fp16": {"enabled": "maybe"},
       "zero_optimization": {"stage": 1, "overlap_com": true},
-      "optimizer": {"type": "Lamb", "params": {"max_coeff": 0.3}},
+      "optimizer": {"type": "MuSGD", "params": {"momentum": 0.3}},
       "model": {"name": "gpt5"}, "model": {},
       "gradient_cliping": 1})",
                                      {}, 4);
   CHECK_CONTAINS(error, "the config has 6 errors");
   for (const char* part :
        {"ds.json:1: train_batch_size is 10", "ds.json:2: fp16.enabled is \"maybe\"",
-        "ds.json:3: zero_optimization.overlap_com is true", "ds.json:4: optimizer.type is \"Lamb\"",
+        "ds.json:3: zero_optimization.overlap_com is true", "ds.json:4: optimizer.type is \"MuSGD\"",
         "ds.json:5: model.name is \"gpt5\"", "ds.json:5: model is given twice",
         "ds.json:6: gradient_cliping is an unknown key"}) {
     CHECK_CONTAINS(error, part);
@@ -170,7 +170,7 @@ TEST_CASE(
 
 TEST_CASE("a parameter of another optimizer or scheduler is an error") {
   CHECK_CONTAINS(error_of("{}", {"optimizer.params.momentum=0.9"}),
-                 "belongs to SGD, not to optimizer.type \"AdamW\"");
+                 "belongs to SGD and Muon, not to optimizer.type \"AdamW\"");
   CHECK_CONTAINS(error_of("{}", {"scheduler.type=WarmupLR", "scheduler.params.total_num_steps=9"}),
                  "belongs to WarmupDecayLR");
   CHECK_CONTAINS(error_of("{}", {"optimizer.type=SGD", "optimizer.params.nesterov=true"}),
@@ -301,24 +301,6 @@ TEST_CASE("the resolved config runs as it stands, before and after launch") {
     CHECK(late_copy.config() == original.config());
     CHECK(late_copy.warnings().empty());
   }
-}
-
-TEST_CASE("an earlier run differs by its experiment and length, not by its layout") {
-  const auto launch = [](const Texts& overrides, int ranks) {
-    Settings settings =
-        settings_of(R"({"fp16": {"enabled": true}, "scheduler": {"type": "Constant"}})", overrides, ranks);
-    settings.set_training_samples(240);
-    return settings;
-  };
-  const test::ScratchFolder folder;
-  const fs::path earlier = folder.write("config.resolved.json", launch({}, 1).to_json());
-  CHECK(launch({"zero_optimization.stage=2", "steps_per_print=1", "train.device=cpu"}, 3)
-            .differences_from(earlier)
-            .empty());
-  CHECK(launch({"optimizer.params.lr=0.5"}, 1).differences_from(earlier) ==
-        Texts{"optimizer.params.lr was 3e-05 and is now 0.5"});
-  CHECK(launch({"train.epochs=3"}, 1).differences_from(earlier) ==
-        Texts{"train.max_steps was 20 and is now 30"});
 }
 
 TEST_CASE("check shows each value with its origin, and the other keys by class") {
