@@ -220,6 +220,11 @@ Bpe Bpe::bytes_only() {
   return Bpe(std::make_shared<const BpeTables>(std::move(rules)));
 }
 
+std::string Bpe::bytes_of(std::int32_t id) const {
+  const std::string& bytes = tables_->bytes.at(id);
+  return bytes.empty() ? tables_->vocabulary[id] : bytes;  // A literal is spelt as it is.
+}
+
 std::int64_t Bpe::vocabulary_size() const { return std::ssize(tables_->vocabulary); }
 
 std::int32_t Bpe::end_of_text_id() const { return tables_->end_of_text; }

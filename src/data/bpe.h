@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,6 +31,9 @@ class Bpe {
 
   /// The tokens of UTF-8 `text`. A literal <|endoftext|> becomes that token.
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;
+
+  /// What a token stands for, which may be part of a character.
+  [[nodiscard]] std::string bytes_of(std::int32_t id) const;
 
   [[nodiscard]] std::int64_t vocabulary_size() const;
   [[nodiscard]] std::int32_t end_of_text_id() const;

@@ -46,6 +46,11 @@ SquadDataset SquadDataset::open(Split split, const WordPiece& tokenizer, const c
   return dataset;
 }
 
+SquadDataset SquadDataset::of(const SquadCorpus& corpus, const WordPiece& tokenizer,
+                              const config::Data& options) {
+  return {build_squad_tables(corpus, tokenizer, options), tokenizer, options};
+}
+
 SquadDataset::SquadDataset(CachedTables cached, const WordPiece& tokenizer, const config::Data& options)
     : cached_(std::move(cached)),
       tables_(std::make_shared<const SquadTables>(cached_)),

@@ -45,6 +45,9 @@ class SquadDataset {
   static SquadDataset open(Split split, const WordPiece& tokenizer, const config::Data& options,
                            const CacheRequest& request = {});
 
+  /// Questions that come from no file, with no cache.
+  static SquadDataset of(const SquadCorpus& corpus, const WordPiece& tokenizer, const config::Data& options);
+
   /// The number of windows, never 0. Those of one question are consecutive.
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] std::int64_t question_count() const;

@@ -53,6 +53,7 @@ class WordPiece {
   [[nodiscard]] std::int32_t cls_id() const { return cls_id_; }
   [[nodiscard]] std::int32_t sep_id() const { return sep_id_; }
   [[nodiscard]] std::optional<std::int32_t> id_of(std::string_view token) const;
+  [[nodiscard]] const std::string& token_of(std::int32_t id) const { return vocabulary_.at(id); }
   [[nodiscard]] const Options& options() const { return options_; }
 
   /// A hash of everything that decides what `encode` returns.
