@@ -23,10 +23,12 @@ include(Dependencies)
 include(Targets)
 
 # A folder may use only the folders before it.
-foreach(folder base config data kernels comm fp16 params ops models tasks optim zero checkpoint monitor plan engine)
+foreach(folder base config data kernels comm fp16 params ops models tasks optim zero compress checkpoint monitor report
+               plan engine predict matrix)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(apps)
+include(Install)
 
 if(DSTRAIN_TESTS)
   enable_testing()

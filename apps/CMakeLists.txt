@@ -1,4 +1,7 @@
-dstrain_library(commands TORCH SOURCES check.cpp eval.cpp models.cpp plan.cpp prepare.cpp shared.cpp train.cpp USES dstrain_engine)
+dstrain_library(commands TORCH
+  SOURCES check.cpp eval.cpp export.cpp matrix.cpp models.cpp plan.cpp predict.cpp prepare.cpp report.cpp schema.cpp shared.cpp
+          train.cpp verify.cpp
+  USES dstrain_engine dstrain_matrix dstrain_predict dstrain_report)
 
 add_executable(dstrain main.cpp)
 target_compile_definitions(dstrain PRIVATE DSTRAIN_VERSION="${PROJECT_VERSION}")

@@ -33,7 +33,8 @@ void run(const comm::World& world, int argc, char** argv) {
                "dstrain");
   app.set_version_flag("--version", version);
   app.require_subcommand(0, 1);
-  app.footer("Exit status: 0 done, 2 bad config or input, 3 diverged, 1 anything else.");
+  app.footer(
+      "Exit status: 0 done, 2 bad config or input, 3 diverged, 75 interrupted and saved, 1 anything else.");
   add_config_options(app, arguments.request);
   const auto add_command = [&](const char* name, const char* description) {
     CLI::App* command = app.add_subcommand(name, description);
@@ -60,17 +61,59 @@ void run(const comm::World& world, int argc, char** argv) {
       ->type_name("SIZE");
   planning->add_option("--ranks-per-host", arguments.ranks_per_host, "Default: all of them, up to 8")
       ->check(CLI::Range(1, 1 << 20));
+  planning
+      ->add_option("--link-speed", arguments.link_speed,
+                   "Predict step times over links of this speed, such as 10Gbit")
+      ->type_name("RATE");
+  planning
+      ->add_option("--compute-ms", arguments.compute_ms, "The measured time of one rank's share of a step")
+      ->check(CLI::PositiveNumber);
   planning->add_flag("--json", arguments.json, "Print the plan as JSON");
   const CLI::App* preparing = add_command("prepare", "Tokenise the data into the cache");
   CLI::App* evaluating = add_command("eval", "Score a trained model, and print the result as JSON");
   CLI::Option* checkpoint =
       evaluating
           ->add_option("--checkpoint", arguments.checkpoint,
-                       "A model or run folder. Default: the run's model, else model.pretrained")
+                       "A checkpoint, model or run. Default: the run's newest, else model.pretrained")
           ->type_name("DIR");
   evaluating->add_option("--predictions", arguments.predictions, "Score this SQuAD predictions file instead")
       ->type_name("FILE")
       ->excludes(checkpoint);
+  CLI::App* predicting = add_command("predict", "Answer a question, continue a text or label an image");
+  predicting->add_option("--checkpoint,--model", arguments.checkpoint, "A checkpoint, model or run folder")
+      ->type_name("DIR");
+  predicting->add_option("--question", arguments.question, "A question about the context");
+  CLI::Option* context =
+      predicting->add_option("--context", arguments.context, "The text that holds the answer");
+  predicting->add_option("--context-file", arguments.context_file, "A file with that text")
+      ->type_name("FILE")
+      ->excludes(context);
+  predicting->add_option("--text,--prompt", arguments.text,
+                         "A text to continue, or one with [MASK] to fill in");
+  predicting->add_option("--image", arguments.image, "An image to label")->type_name("FILE");
+  predicting->add_option("--max-new-tokens", arguments.max_new_tokens, "The most tokens to add to a text")
+      ->check(CLI::Range(1, 1 << 16));
+  predicting
+      ->add_option("--temperature", arguments.temperature, "0 takes the likeliest token; more draws one")
+      ->check(CLI::Range(0.0, 100.0));
+  predicting->add_option("--top", arguments.top, "List this many candidates, with their probabilities")
+      ->check(CLI::Range(1, 1000));
+  predicting->add_flag("--json", arguments.json, "Print the result as JSON");
+  const CLI::App* combining = add_command("matrix", "Run the combinations in the config's matrix section");
+  CLI::App* verifying = add_command("verify", "Compare a few updates with those of one plain rank");
+  verifying->add_flag("--json", arguments.json, "Print the differences as JSON");
+  CLI::App* exporting =
+      app.add_subcommand("export", "Write a checkpoint's weights as Transformers reads them");
+  exporting->add_option("CHECKPOINT", arguments.checkpoint, "A checkpoint, or a run for its newest")
+      ->required();
+  exporting->add_option("DIR", arguments.output, "The folder to write")->required();
+  CLI::App* reporting = app.add_subcommand("report", "Draw the curves of runs on one offline page");
+  reporting->add_option("RUN_DIR", arguments.folders, "The runs' output folders")->required();
+  reporting->add_option("-o,--output", arguments.output, "The HTML file to write")
+      ->type_name("FILE")
+      ->required();
+  CLI::App* describing = app.add_subcommand("schema", "Print a JSON Schema of the config, for editors");
+  describing->add_flag("--markdown", arguments.markdown, "Print the reference page instead");
   const CLI::App* listing = app.add_subcommand("models", "List the models and their recipes");
 
   try {
@@ -84,6 +127,9 @@ void run(const comm::World& world, int argc, char** argv) {
   }
 
   if (listing->parsed()) return list_models(world);
+  if (describing->parsed()) return print_schema(world, arguments);
+  if (exporting->parsed()) return export_model(world, arguments);
+  if (reporting->parsed()) return report(world, arguments);
   if (arguments.request.files.empty() && arguments.request.overrides.empty() && !arguments.checkpoint) {
     throw InputError(
         "no config was given. Try dstrain --config configs/quickstart.json, or see dstrain --help");
@@ -92,6 +138,9 @@ void run(const comm::World& world, int argc, char** argv) {
   if (planning->parsed()) return show_plan(world, arguments);
   if (preparing->parsed()) return prepare(world, arguments);
   if (evaluating->parsed()) return eval(world, arguments);
+  if (predicting->parsed()) return predict(world, arguments);
+  if (combining->parsed()) return run_matrix(world, arguments);
+  if (verifying->parsed()) return verify(world, arguments);
   train(world, arguments);
 }
 

@@ -8,7 +8,13 @@
 
 namespace dstrain {
 
-enum class ExitStatus : std::uint8_t { kDone = 0, kFailed = 1, kBadInput = 2, kDiverged = 3 };
+enum class ExitStatus : std::uint8_t {
+  kDone = 0,
+  kFailed = 1,
+  kBadInput = 2,
+  kDiverged = 3,
+  kInterrupted = 75,  ///< With a checkpoint saved, so that the same command goes on from there.
+};
 
 /// A failure whose message is written for the user, and the status that the process then exits with.
 class Error : public std::runtime_error {

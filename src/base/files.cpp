@@ -26,15 +26,6 @@ void refuse_folder(const fs::path& path) {
     throw InputError("{} is a folder, where a file is needed", path.string());
 }
 
-/// Makes a rename in `folder` survive a power cut. Some network file systems refuse, which is no reason to
-/// fail.
-void flush_folder(const fs::path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
-}
-
 }  // namespace
 
 std::string last_system_error() { return std::generic_category().message(errno); }
@@ -120,6 +111,13 @@ void write_file_atomically(const fs::path& path, std::string_view content) {
   AtomicFile file(path);
   file.write(content);
   file.commit();
+}
+
+void flush_folder(const fs::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
 }
 
 MappedFile::MappedFile(const fs::path& path) {

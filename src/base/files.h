@@ -41,6 +41,10 @@ class AtomicFile {
 
 void write_file_atomically(const fs::path& path, std::string_view content);
 
+/// Makes a rename in `folder` survive a power cut. Some network file systems refuse, which is no reason to
+/// fail.
+void flush_folder(const fs::path& folder);
+
 /// A whole file, mapped read-only. Throws InputError if it cannot be opened.
 class MappedFile {
  public:

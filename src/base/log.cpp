@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <mutex>
 #include <string>
+#include <utility>
 
 namespace dstrain::log {
 namespace {
@@ -69,6 +70,9 @@ void write(Level level, std::string_view message) {
 }
 
 void mute() { console().muted = true; }
+
+Quiet::Quiet() : was_muted_(std::exchange(console().muted, true)) {}
+Quiet::~Quiet() { console().muted = was_muted_; }
 
 void reserve_standard_output() { console().info = stderr; }
 

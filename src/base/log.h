@@ -16,6 +16,18 @@ void write(Level level, std::string_view message);
 /// Drops information and warnings. Every rank but the first is muted, so that a job says each thing once.
 void mute();
 
+/// Mutes this rank too while it lasts, for commands that make many runs and speak for them.
+class Quiet {
+ public:
+  Quiet();
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+  ~Quiet();
+
+ private:
+  bool was_muted_;
+};
+
 /// Sends information to standard error, for commands whose standard output is read by programs.
 void reserve_standard_output();
 

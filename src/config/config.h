@@ -42,32 +42,89 @@ struct Precision {
 };
 
 struct Optimizer {
-  enum class Type : std::uint8_t { kAdam, kSgd };
+  enum class Type : std::uint8_t {
+    kAdam,
+    kSgd,
+    kLamb,
+    kLion,
+    kAdagrad,
+    kMuon,
+    kOneBitAdam,
+    kZeroOneAdam,
+    kOneBitLamb,
+  };
   Type type = Type::kAdam;
   double lr = 0;
   double weight_decay = 0;
-  // Adam and AdamW
+  // Adam and its relatives. Under Muon they are those of the AdamW that updates what is not a matrix.
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-8;
   bool bias_correction = true;
   bool decoupled_decay = true;
-  // SGD
+  // SGD, and for the momentum Muon
   double momentum = 0;
   double dampening = 0;
   bool nesterov = false;
+  double adam_lr_share = 1;  ///< Muon: the rate of its AdamW, as a share of the scheduled one.
+  // LAMB
+  double max_coeff = 10;
+  double min_coeff = 0.01;
+  bool eps_inside_sqrt = false;
 
   bool operator==(const Optimizer&) const = default;
 };
 
+/// When and how a compressed optimizer stops sending whole gradients.
+struct Compression {
+  std::int64_t freeze_step = 100'000;  ///< var_freeze_step for 0/1 Adam.
+  // 0/1 Adam
+  std::int64_t var_update_scaler = 16;
+  std::int64_t local_step_scaler = 32'678;
+  std::int64_t local_step_clipper = 16;
+  // 1-bit LAMB
+  double coeff_beta = 0.9;
+  double factor_max = 4;
+  double factor_min = 0.5;
+  double factor_threshold = 0.1;
+
+  bool operator==(const Compression&) const = default;
+};
+
 struct Schedule {
-  enum class Type : std::uint8_t { kConstant, kWarmup, kWarmupDecay };
+  enum class Type : std::uint8_t { kConstant, kWarmup, kWarmupDecay, kWarmupCosine, kOneCycle, kRangeTest };
+
+  struct Cycle {
+    std::int64_t first_steps = 0;
+    std::int64_t second_steps = 0;
+    std::int64_t first_stairs = 0;
+    std::int64_t second_stairs = 0;
+    std::int64_t decay_steps = 0;
+    double decay_lr_rate = 0;
+    bool cycles_momentum = false;
+    double min_momentum = 0;
+    double max_momentum = 0;
+    double decay_momentum_rate = 0;
+
+    bool operator==(const Cycle&) const = default;
+  };
+  struct RangeTest {
+    std::int64_t step_size = 0;
+    double step_rate = 0;
+    bool staircase = false;
+
+    bool operator==(const RangeTest&) const = default;
+  };
+
   Type type = Type::kConstant;
   double min_lr = 0;
   double max_lr = 0;  ///< The constant rate too.
   bool logarithmic_warmup = true;
   std::int64_t warmup_steps = 0;  ///< At launch, when it is a share of the run.
   std::int64_t total_steps = 0;   ///< At launch, when it is the run's length.
+  double final_lr = 0;            ///< Where a cosine ends.
+  Cycle cycle;
+  RangeTest range_test;
 
   bool operator==(const Schedule&) const = default;
 };
@@ -156,8 +213,49 @@ struct Train {
   std::filesystem::path output_dir;
   bool overwrite = false;  ///< train.resume is "overwrite".
   double timeout_s = 0;
+  std::optional<std::filesystem::path> init_from;
+  std::int64_t stop_after_step = 0;  ///< 0: never.
+  double time_limit_s = 0;           ///< 0: none.
 
   bool operator==(const Train&) const = default;
+};
+
+struct Checkpoints {
+  bool enabled = true;           ///< If so, one is also written when the run ends or is interrupted.
+  std::int64_t every_steps = 0;  ///< 0: not by steps.
+  double every_s = 0;            ///< 0: not by time.
+  std::int64_t keep_last = 2;
+  std::int64_t keep_every = 0;  ///< Those at a multiple of this step are never removed. 0: none.
+
+  bool operator==(const Checkpoints&) const = default;
+};
+
+struct Monitors {
+  struct Flops {
+    bool enabled = false;
+    std::int64_t profile_step = 1;
+    bool detailed = true;
+    std::optional<std::filesystem::path> output_file;
+
+    bool operator==(const Flops&) const = default;
+  };
+  struct Collectives {
+    bool enabled = false;
+    bool verbose = false;
+    /// DeepSpeed's names of the kinds to report, if not all.
+    std::optional<std::vector<std::string>> only;
+
+    bool operator==(const Collectives&) const = default;
+  };
+
+  /// Folders, if they are enabled.
+  std::optional<std::filesystem::path> tensorboard;
+  std::optional<std::filesystem::path> csv;
+  bool wall_clock_breakdown = false;
+  Flops flops;
+  Collectives collectives;
+
+  bool operator==(const Monitors&) const = default;
 };
 
 /// Switches for tests, benchmarks and bug hunts. Only the injected faults change a run's result.
@@ -171,6 +269,12 @@ struct Debug {
   std::int64_t fault_rank = 0;               ///< The rank on which the faults below are injected.
   std::vector<std::int64_t> overflow_steps;  ///< Steps whose gradient gets an infinity.
   std::int64_t error_step = 0;               ///< The step that throws an error; 0 for none.
+  std::int64_t drift_step = 0;               ///< The step after which one master weight is changed.
+  bool wrong_gradient = false;               ///< Double one block's gradient, on every rank.
+  int signal = 0;                            ///< A signal that the rank sends itself,
+  std::string signal_point;                  ///< at this named point,
+  std::int64_t signal_step = 0;              ///< in this step or the first later one that gets there.
+  bool log_samples = false;                  ///< Put each step's sample numbers in metrics.jsonl.
 
   bool operator==(const Debug&) const = default;
 };
@@ -179,6 +283,7 @@ struct Config {
   Batch batch;
   Precision precision;
   Optimizer optimizer;
+  std::optional<Compression> compression;  ///< Set for the three compressed optimizers.
   Schedule schedule;
   double gradient_clipping = 0;  ///< 0: off.
   std::int64_t steps_per_print = 0;
@@ -187,6 +292,8 @@ struct Config {
   Model model;
   Data data;
   Train train;
+  Checkpoints checkpoints;
+  Monitors monitors;
   Debug debug;
 
   bool operator==(const Config&) const = default;

@@ -36,6 +36,14 @@ void show_gradients(const Block& block, const at::Tensor& input_grad, const Insp
   if (input_grad.defined()) inspector(block, "the gradient of its input", input_grad);
 }
 
+void double_gradients(const Block& block) {
+  for (const params::ParamSet* set : block.params) {
+    for (const params::Param& param : set->params) {
+      if (param.grad.defined()) param.grad.mul_(2);
+    }
+  }
+}
+
 }  // namespace
 
 Engine::Engine(Job& job, const Batcher& batcher, comm::Device& device)
@@ -46,11 +54,12 @@ Engine::Engine(Job& job, const Batcher& batcher, comm::Device& device)
       device_(&device),
       offloads_(config_->zero.optimizer.device != config::Offload::Device::kNone),
       // The host reads weights from a file as each block comes up.
-      captures_(device.runs_ahead() && model_->capturable &&
+      captures_(device.runs_ahead() && model_->capturable && !config_->monitors.wall_clock_breakdown &&
                 config_->zero.parameters.device != config::Offload::Device::kNvme),
       units_(job.model().param_sets, model_->blocks, *config_, device),
       control_(*config_, model_->tally_count, device),
-      optimizer_(optim::make_optimizer(config_->optimizer)),
+      optimizer_(config_->optimizer),
+      phases_(device, /*timed=*/false),
       inputs_(at::zeros({kHeaderWords + batcher.input_capacity()},
                         at::dtype(at::kInt).device(device.torch_device()))),
       spare_tallies_(at::zeros({model_->tally_count}, inputs_.options().dtype(at::kFloat))) {
@@ -60,48 +69,84 @@ Engine::Engine(Job& job, const Batcher& batcher, comm::Device& device)
   }
 }
 
-void Engine::prepare_training() { units_.prepare_training(optimizer_->moment_count(), control_.state()); }
+void Engine::prepare_training() {
+  units_.prepare_training(optimizer_.moment_count(), control_.state());
+  updater_ = std::make_unique<zero::Updater>(*config_, units_, *device_);
+  if (config_->compression)
+    compressed_ = std::make_unique<compress::CompressedOptimizer>(*config_, units_, *updater_, *device_);
+}
 
-IssuedStep Engine::step(const StepPlan& plan, bool is_faulty_rank) {
+void Engine::set_state(const kernels::StepState& state) {
+  control_.set_state(state);
+  if (compressed_) compressed_->continue_from(state);
+}
+
+std::vector<compress::ExtraState> Engine::extra_state() const {
+  return compressed_ ? compressed_->extra_state() : std::vector<compress::ExtraState>();
+}
+
+IssuedStep Engine::step(const StepPlan& plan, bool is_faulty_rank, const fp16::Votes& votes) {
   // A step with an injected fault is not replayed on any rank, since all must do alike.
   const bool has_fault = std::ranges::count(config_->debug.overflow_steps, plan.step) > 0;
-  std::int64_t comm_bytes = 0;
+  phases_ = Phases(*device_, config_->monitors.wall_clock_breakdown);
+  control_.cast(votes);
+  if (compressed_) compressed_->use_own_weights();
+  std::int64_t comm_bytes = -device_->groups().bytes_sent();
   for (std::size_t index = 0; index < plan.micro_batches.size(); ++index) {
     const Pass pass = begin_micro_batch(plan, index);
     MicroStep at = position_of(index, plan.micro_batches.size());
+    at.exchanges = !at.last || !compressed_ || compressed_->needs_whole_gradients();
     at.injects_overflow = has_fault && is_faulty_rank;
-    const Graph* graph = captures_ && !has_fault ? &graph_for(pass, at) : nullptr;
-    const std::int64_t sent_before = device_->groups().bytes_sent();
-    if (graph != nullptr) {
-      graph->replay();
-      comm_bytes += graph->comm_bytes;
+    if (captures_ && !has_fault) {
+      const std::int64_t sent_before = device_->groups().bytes_sent();
+      const Graph& graph = graph_for(pass, at);
+      comm_bytes +=
+          graph.comm_bytes - (device_->groups().bytes_sent() - sent_before);  // A capture sends nothing.
+      graph.replay();
     } else {
       train_micro_batch(pass, at);
     }
-    comm_bytes += device_->groups().bytes_sent() - sent_before;
   }
   const fp16::StepControl::Snapshot result = control_.snapshot();
-  if (offloads_) update_on_host(result);
-  return {result, device_->mark(), comm_bytes};
-}
-
-void Engine::update_on_host(const fp16::StepControl::Snapshot& result) {
-  device_->mark()->wait();
-  const kernels::StepState state = result.state();
-  if (!state.skipped) units_.update(*optimizer_, &state);
+  if (offloads_ || compressed_) update_from_host(result);
+  phases_.end();
+  return {result, device_->mark(), comm_bytes + device_->groups().bytes_sent(),
+          std::exchange(phases_, Phases(*device_, /*timed=*/false))};
 }
 
 // Everything here may be captured, so it must depend on nothing that the host knows but the shape and `at`.
 void Engine::train_micro_batch(const Pass& pass, MicroStep at, const Inspector& inspector) {
+  phases_.begin(Phase::kForward);
   if (at.first) control_.clear_tallies();
   std::vector<BlockEnds> ends = forward(pass, /*after_update=*/at.first, inspector);
   const at::Tensor loss_grad = control_.record_loss(ends.back().out, data_of<float>(inputs_), at.first);
+  phases_.begin(Phase::kBackward);
   backward(pass, std::move(ends), loss_grad, at, inspector);
+  phases_.begin(Phase::kReduce);
   device_->join();
-  if (!at.last) return;
-  control_.plan_update(units_.gradient_squares());
-  if (!offloads_) units_.update(*optimizer_, control_.state());
+  if (at.last) finish_step(pass, at);
+  phases_.end();
+}
+
+void Engine::finish_step(const Pass& pass, MicroStep at) {
+  const at::Tensor& squares = units_.gradient_squares();
+  control_.plan_update(at.exchanges ? squares
+                                    : at::cat({squares, compressed_->estimate_squares(control_.state())}));
+  phases_.begin(Phase::kUpdate);
+  if (!offloads_ && !compressed_) updater_->update(units_.training(), control_.state());
   if (model_->end_step) model_->end_step(pass);
+}
+
+void Engine::update_from_host(const fp16::StepControl::Snapshot& result) {
+  device_->mark()->wait();
+  phases_.begin(Phase::kUpdate);
+  const kernels::StepState state = result.state();
+  if (state.skipped) return;
+  if (compressed_) {
+    compressed_->update(state, control_.state());
+  } else {
+    updater_->update(units_.training(), &state);
+  }
 }
 
 std::vector<Engine::BlockEnds> Engine::forward(const Pass& pass, bool after_update,
@@ -141,13 +186,15 @@ void Engine::backward(const Pass& pass, std::vector<BlockEnds> ends, at::Tensor 
     if (!ends.back().out.defined()) recompute(index, pass, ends.back());
     ops::backpropagate(ends.back().out, grad);
     grad = ends.back().in.grad();
+    if (config_->debug.wrong_gradient && at.last && index == model_->blocks.size() / 2)
+      double_gradients(model_->blocks[index]);
     if (inspector) show_gradients(model_->blocks[index], grad, inspector);
     units_.end_backward(index, at);
   }
 }
 
 const Engine::Graph& Engine::graph_for(const Pass& pass, MicroStep at) {
-  Graph& graph = graphs_[{pass.shape.rows, at.first, at.last}];
+  Graph& graph = graphs_[{pass.shape.rows, at.first, at.last, at.exchanges}];
   if (!graph.replay) {
     const std::int64_t sent_before = device_->groups().bytes_sent();
     graph.replay = device_->capture([this, pass, at] { train_micro_batch(pass, at); });
@@ -167,6 +214,7 @@ void Engine::warm_up() {
   const Pass pass = upload({.shape = batcher_->largest_training_shape()});
   const std::size_t kinds = std::min<std::size_t>(config_->batch.accumulation, 3);  // First, middle and last.
   for (std::size_t index = 0; index < kinds; ++index) train_micro_batch(pass, position_of(index, kinds));
+  if (compressed_) train_micro_batch(pass, {.exchanges = false});
   device_->mark()->wait();
   control_.set_state(control_.initial_state());
   device_->release_cached_memory();
@@ -207,6 +255,7 @@ void Engine::inspect(const StepPlan& plan, kernels::StepState state, const Inspe
   state.halt = kernels::Halt::kRehearsal;
   device_->mark()->wait();
   control_.set_state(state);
+  if (compressed_) compressed_->use_own_weights();
   graphs_.clear();
   device_->release_cached_memory();
   for (std::size_t index = 0; index < plan.micro_batches.size(); ++index) {
@@ -216,6 +265,7 @@ void Engine::inspect(const StepPlan& plan, kernels::StepState state, const Inspe
 }
 
 void Engine::gather_weights() {
+  if (compressed_) compressed_->use_agreed_weights();
   units_.start_gathers();
   device_->join();
 }

@@ -5,10 +5,12 @@
 #include <memory>
 #include <tuple>
 
+#include "compress/compressed_optimizer.h"
 #include "engine/batching.h"
 #include "engine/job.h"
+#include "engine/phases.h"
 #include "fp16/step_control.h"
-#include "zero/units.h"
+#include "zero/updater.h"
 
 namespace dstrain::engine {
 
@@ -17,6 +19,7 @@ struct IssuedStep {
   fp16::StepControl::Snapshot result;  ///< To be read once `done` is reached.
   std::unique_ptr<comm::Marker> done;
   std::int64_t comm_bytes = 0;
+  Phases phases;
 };
 
 /// Sees each tensor that passes between blocks, and each parameter's gradient, as soon as it is issued.
@@ -35,14 +38,20 @@ class Engine {
   void prepare_training();
   /// Rehearses a step, where steps will be captured.
   void warm_up();
+  /// Goes on from a saved step. Call it after `warm_up`.
+  void set_state(const kernels::StepState& state);
+  /// What the optimizer keeps for each parameter, and whatever else it keeps.
+  [[nodiscard]] std::vector<std::string> moment_names() const { return optimizer_.moment_names(); }
+  [[nodiscard]] std::vector<compress::ExtraState> extra_state() const;
+
   /// Forward, backward, reduction and update for one global batch. On a GPU it returns without waiting for
-  /// them, unless the update is the host's.
-  IssuedStep step(const StepPlan& plan, bool is_faulty_rank);
+  /// them, unless the optimizer is offloaded or compressed.
+  IssuedStep step(const StepPlan& plan, bool is_faulty_rank, const fp16::Votes& votes = {});
   /// Runs a step that ended in `state` once more, with the same masks and no update, showing `inspector` all
   /// of it.
   void inspect(const StepPlan& plan, kernels::StepState state, const Inspector& inspector);
 
-  /// Completes the weights after an update. Call it before `infer`.
+  /// Completes the weights after an update or a restore, as all ranks agree on them. Call it before `infer`.
   void gather_weights();
   /// The model's output without dropout or a loss, on the host.
   at::Tensor infer(const MicroBatch& batch);
@@ -66,7 +75,8 @@ class Engine {
   void backward(const params::Pass& pass, std::vector<BlockEnds> ends, at::Tensor grad, zero::MicroStep at,
                 const Inspector& inspector);
   void recompute(std::size_t block, params::Pass pass, BlockEnds& ends) const;
-  void update_on_host(const fp16::StepControl::Snapshot& result);
+  void finish_step(const params::Pass& pass, zero::MicroStep at);
+  void update_from_host(const fp16::StepControl::Snapshot& result);
   const Graph& graph_for(const params::Pass& pass, zero::MicroStep at);
 
   const config::Config* config_;
@@ -78,11 +88,15 @@ class Engine {
   bool captures_;
   zero::Units units_;
   fp16::StepControl control_;
-  std::unique_ptr<optim::Optimizer> optimizer_;
+  optim::Optimizer optimizer_;
+  std::unique_ptr<zero::Updater> updater_;
+  std::unique_ptr<compress::CompressedOptimizer> compressed_;
+  Phases phases_;      ///< Of the step being issued.
   at::Tensor inputs_;  ///< At a fixed address: the weights of a label and a token, then the task's words.
   at::Tensor spare_tallies_;  ///< Where a recomputation, which must not count again, adds its tallies.
   std::map<tasks::Split, at::Tensor> resident_data_;
-  std::map<std::tuple<std::int64_t, bool, bool>, Graph> graphs_;  ///< By rows, first and last.
+  /// By rows, and whether it is first, is last and exchanges gradients.
+  std::map<std::tuple<std::int64_t, bool, bool, bool>, Graph> graphs_;
 };
 
 }  // namespace dstrain::engine

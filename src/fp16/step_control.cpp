@@ -40,6 +40,17 @@ float* StepControl::tallies() const { return data_of<float>(tallies_); }
 
 void StepControl::clear_tallies() { tallies_.zero_(); }
 
+at::Tensor StepControl::votes() const {
+  return totals_.narrow(0, offsetof(StepTotals, votes) / sizeof(double), std::tuple_size_v<Votes>);
+}
+
+void StepControl::cast(const Votes& votes) {
+  const at::Tensor host =
+      at::empty({std::ssize(votes)}, at::dtype(at::kDouble).pinned_memory(totals_.is_cuda()));
+  *data_of<Votes>(host) = votes;
+  this->votes().copy_(host, /*non_blocking=*/true);
+}
+
 at::Tensor StepControl::record_loss(const at::Tensor& losses, const float* weight, bool first_of_step) {
   kernels::launch(stream_of(losses), kernels::RecordLoss{.losses = data_of<float>(losses),
                                                          .count = static_cast<int>(losses.numel()),
@@ -71,10 +82,12 @@ StepControl::Snapshot StepControl::snapshot() const {
         at::empty(tensor.sizes(), at::dtype(tensor.dtype()).pinned_memory(tensor.is_cuda()));
     return host.copy_(tensor, /*non_blocking=*/true);
   };
-  return {to_host(state_), tallies_.numel() == 0 ? at::empty({0}) : to_host(tallies_)};
+  return {to_host(state_), tallies_.numel() == 0 ? at::empty({0}) : to_host(tallies_), to_host(votes())};
 }
 
 StepState StepControl::Snapshot::state() const { return *data_of<StepState>(state_bytes); }
+
+Votes StepControl::Snapshot::votes() const { return *data_of<Votes>(vote_values); }
 
 std::span<const float> StepControl::Snapshot::tallies() const {
   return {data_of<float>(tally_values), static_cast<std::size_t>(tally_values.numel())};

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "comm/device.h"
 #include "kernels/step_state.h"
 
 namespace dstrain::fp16 {
+
+/// Numbers that the hosts sum over all ranks, in the step's own all-reduce. Clocks and signals differ from
+/// rank to rank, but what comes back does not.
+using Votes = std::array<double, std::extent_v<decltype(kernels::StepTotals::votes)>>;
 
 /// Owns the step state on the device and issues the kernels that change it. No call waits for the device.
 class StepControl {
@@ -14,9 +19,11 @@ class StepControl {
   struct Snapshot {
     at::Tensor state_bytes;
     at::Tensor tally_values;
+    at::Tensor vote_values;
 
     [[nodiscard]] kernels::StepState state() const;
     [[nodiscard]] std::span<const float> tallies() const;
+    [[nodiscard]] Votes votes() const;
   };
 
   /// `tally_count` is how many values the model adds up over a step.
@@ -31,6 +38,8 @@ class StepControl {
   /// A device address. They are summed over the ranks with the loss and the norm, in the same all-reduce.
   [[nodiscard]] float* tallies() const;
   void clear_tallies();
+  /// For the step that is about to be issued. It cannot be captured.
+  void cast(const Votes& votes);
 
   /// Counts a micro-batch's `losses`, each multiplied by the device value `weight`. Returns their gradient:
   /// that weight times the loss scale.
@@ -43,6 +52,8 @@ class StepControl {
   [[nodiscard]] Snapshot snapshot() const;
 
  private:
+  [[nodiscard]] at::Tensor votes() const;
+
   kernels::StepRules rules_;
   comm::Device* device_;
   bool communicates_;

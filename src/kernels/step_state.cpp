@@ -1,6 +1,7 @@
 #include "kernels/step_state.h"
 
 #include "kernels/backend/backend.h"
+#include "kernels/schedule.h"
 
 namespace dstrain::kernels {
 namespace {
@@ -28,23 +29,6 @@ struct Total : TotalSquares {
     if (team.leads()) totals->grad_squares = sum;
   }
 };
-
-/// DeepSpeed's WarmupLR and WarmupDecayLR, for the update that follows `applied` others.
-DS_DEVICE double learning_rate(const config::Schedule& schedule, std::int64_t applied) {
-  using Type = config::Schedule::Type;
-  if (schedule.type == Type::kConstant) return schedule.max_lr;
-  const auto k = static_cast<double>(applied);
-  const double warmup = schedule.warmup_steps == 1 ? 2 : static_cast<double>(schedule.warmup_steps);
-  const auto total_steps = static_cast<double>(schedule.total_steps);
-  double share = 1;
-  if (warmup > 0 && k <= warmup) {
-    const double done = fmax(k, 1.0);
-    share = schedule.logarithmic_warmup ? log(done) / log(warmup) : (done - 1) / warmup;
-  } else if (schedule.type == Type::kWarmupDecay) {
-    share = fmin(1.0, fmax(0.0, (total_steps - k + 1) / fmax(1.0, total_steps - warmup)));
-  }
-  return schedule.min_lr + (schedule.max_lr - schedule.min_lr) * share;
-}
 
 /// The loss scaler of DeepSpeed's ZeRO. Returns false if the scale must fall and cannot.
 DS_DEVICE bool adapt_loss_scale(const config::LossScale& rules, StepState& state) {
@@ -99,11 +83,15 @@ struct Plan : PlanUpdate {
   }
 
   DS_DEVICE void prepare_update(StepState& s) const {
+    const double beta1 = first_beta(rules.schedule, rules.optimizer.beta1, s.applied);
     ++s.applied;
+    s.beta1 = static_cast<float>(beta1);
+    s.one_minus_beta1 = static_cast<float>(1 - beta1);
     const double excess = rules.gradient_clipping > 0 ? (s.grad_norm + 1e-6) / rules.gradient_clipping : 1.0;
     s.grad_factor = static_cast<float>(1 / (s.loss_scale * fmax(1.0, excess)));
-    s.first_moment_correction = bias_correction(rules.optimizer, rules.optimizer.beta1, s.applied);
-    s.second_moment_correction = bias_correction(rules.optimizer, rules.optimizer.beta2, s.applied);
+    s.first_moment_correction = bias_correction(rules.optimizer, beta1, s.inherited + s.applied);
+    s.second_moment_correction =
+        bias_correction(rules.optimizer, rules.optimizer.beta2, s.inherited + s.applied);
   }
 };
 

@@ -22,6 +22,7 @@ struct StepState {
   // Carried from step to step.
   std::int64_t attempted = 0;
   std::int64_t applied = 0;
+  std::int64_t inherited = 0;  ///< Updates that the moments had seen before this run, under train.init_from.
   std::int64_t clean_in_a_row = 0;
   std::int64_t skipped_in_a_row = 0;
   std::int64_t bad_losses_in_a_row = 0;
@@ -36,6 +37,8 @@ struct StepState {
   float loss_scale = 1;
   float grad_factor = 1;  ///< Unscales and clips.
   float lr = 0;
+  float beta1 = 0;                     ///< A schedule may cycle it.
+  float one_minus_beta1 = 1;           ///< Subtracted in double.
   float first_moment_correction = 1;   ///< 1 / (1 - beta1^t)
   float second_moment_correction = 1;  ///< 1 / (1 - beta2^t)
 };
@@ -48,6 +51,7 @@ struct StepState {
 struct StepTotals {
   double loss;
   double grad_squares;
+  double votes[4];  ///< The hosts' own, which no kernel touches.
 };
 
 /// After a micro-batch's forward pass: counts its losses, and makes the value that its backward pass starts

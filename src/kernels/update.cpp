@@ -1,21 +1,9 @@
 #include "kernels/update.h"
 
-#include "kernels/backend/backend.h"
+#include "kernels/backend/chunks.h"
 
 namespace dstrain::kernels {
 namespace {
-
-constexpr int kLanes = 256;
-
-/// Calls `f(index, gradient * factor)` for each pack of a chunk.
-template <class G, class F>
-DS_DEVICE void for_gradients(const Team& team, const ShardView& shard, const Chunk& chunk, float factor,
-                             const F& f) {
-  team.stride((chunk.count + kPack - 1) / kPack, [&](int pack) {
-    const std::int64_t index = chunk.first + std::int64_t{pack} * kPack;
-    f(index, keep_first(chunk.count - pack * kPack, load<G>(shard.grad.data, index) * factor));
-  });
-}
 
 template <class G>
 struct Squares : GradientSquares {
@@ -28,102 +16,206 @@ struct Squares : GradientSquares {
   }
 };
 
-/// What all optimizers do around their `rule(step, index, p, g, decay)`, which returns the new master
-/// weights.
-template <class G, class Rule>
-struct Update {
-  [[maybe_unused]] static constexpr bool kWantsAvx512 = true;  // Under offload, this is most of a step.
-
-  ShardView shard;
-  const StepState* state;
-  float weight_decay;
-  Rule rule;
-
-  DS_DEVICE void operator()(const Team& team, std::int64_t chunk_index) const {
-    const StepState step = *state;
-    if (step.skipped) return;
-    const Chunk chunk = shard.chunks[chunk_index];
-    for_gradients<G>(team, shard, chunk, step.grad_factor, [&](std::int64_t index, const Pack& g) {
-      const Pack p =
-          rule(step, index, load<float>(shard.master, index), g, chunk.decays ? weight_decay : 0.0F);
-      store<float>(shard.master, index, p);
-      if (shard.weight.data != nullptr) store(shard.weight, index, p);
+/// The team of a tensor's first chunk does the work.
+struct ByTensor : SumByTensor {
+  DS_DEVICE void operator()(const Team& team, std::int64_t first) const {
+    const std::int32_t tensor = shard.chunks[first].tensor;
+    if (first > 0 && shard.chunks[first - 1].tensor == tensor) return;
+    double sums[] = {0, 0};
+    team.stride(static_cast<int>(shard.chunk_count - first), [&](int later) {
+      if (shard.chunks[first + later].tensor != tensor) return;
+      sums[0] += of_chunks[first + later].first;
+      sums[1] += of_chunks[first + later].second;
     });
+    team.sum(sums);
+    if (team.leads())
+      of_tensors[tensor] = {of_tensors[tensor].first + sums[0], of_tensors[tensor].second + sums[1]};
   }
 };
 
-struct AdamRule {
-  float* first_moment;
-  float* second_moment;
-  float beta1;
+/// An optimizer's constants for one chunk in one step, and the arithmetic that several optimizers share.
+struct Terms : StepState {
+  DS_DEVICE Terms(const Update& update, const Chunk& chunk)
+      : StepState(*update.state),
+        first(update.first_moment),
+        second(update.second_moment),
+        decay(chunk.decays ? static_cast<float>(update.options.weight_decay) : 0.0F),
+        beta2(static_cast<float>(update.options.beta2)),
+        one_minus_beta2(static_cast<float>(1 - update.options.beta2)),
+        eps(static_cast<float>(update.options.eps)) {}
+
+  /// Updates and returns the moving averages.
+  [[nodiscard]] DS_DEVICE Pack advance_first(std::int64_t index, const Pack& g) const {
+    const Pack m = load<float>(first, index) * beta1 + g * one_minus_beta1;
+    store<float>(first, index, m);
+    return m;
+  }
+  [[nodiscard]] DS_DEVICE Pack advance_second(std::int64_t index, const Pack& g) const {
+    const Pack v = load<float>(second, index) * beta2 + g * g * one_minus_beta2;
+    store<float>(second, index, v);
+    return v;
+  }
+
+  [[nodiscard]] DS_DEVICE Pack adam_direction(std::int64_t index, const Pack& g) const {
+    const Pack m = advance_first(index, g);
+    const Pack v = advance_second(index, g);
+    return make_pack([&](int i) {
+      return m[i] * first_moment_correction / (sqrtf(v[i] * second_moment_correction) + eps);
+    });
+  }
+
+  [[nodiscard]] DS_DEVICE Pack lamb_direction(const Pack& m, const Pack& v, const Pack& p,
+                                              bool eps_inside) const {
+    const float inside = eps_inside ? eps : 0.0F;
+    return make_pack([&](int i) { return m[i] / (sqrtf(v[i] + inside) + (eps - inside)) + p[i] * decay; });
+  }
+
+  float* first;
+  float* second;
+  float decay;
   float beta2;
-  float one_minus_beta1;  // Subtracted in double: 1 - float(0.999) is wrong in its fifth digit.
-  float one_minus_beta2;
+  float one_minus_beta2;  // Subtracted in double: 1 - float(0.999) is wrong in its fifth digit.
   float eps;
-  bool decoupled_decay;
-
-  DS_DEVICE Pack operator()(const StepState& step, std::int64_t index, const Pack& p, Pack g,
-                            float decay) const {
-    if (!decoupled_decay) g += p * decay;
-    const Pack m = load<float>(first_moment, index) * beta1 + g * one_minus_beta1;
-    const Pack v = load<float>(second_moment, index) * beta2 + g * g * one_minus_beta2;
-    store<float>(first_moment, index, m);
-    store<float>(second_moment, index, v);
-    const Pack direction = make_pack([&](int i) {
-      return m[i] * step.first_moment_correction / (sqrtf(v[i] * step.second_moment_correction) + eps);
-    });
-    return p - (direction + p * (decoupled_decay ? decay : 0.0F)) * step.lr;
-  }
 };
 
-struct SgdRule {
-  float* velocity;
-  float momentum;
-  float one_minus_dampening;
-  bool nesterov;
+// A rule is made for a chunk, and takes a pack's weights and gradients to its new weights.
 
-  DS_DEVICE Pack operator()(const StepState& step, std::int64_t index, const Pack& p, Pack g,
-                            float decay) const {
-    g += p * decay;
-    if (velocity != nullptr) {
-      const Pack v =
-          step.applied == 1 ? g : load<float>(velocity, index) * momentum + g * one_minus_dampening;
-      store<float>(velocity, index, v);
+DS_DEVICE auto rule_of(const AdamUpdate& args, const Terms& t, const Chunk& /*chunk*/) {
+  return [&t, decoupled = args.options.decoupled_decay](std::int64_t index, const Pack& p, Pack g) {
+    if (!decoupled) g += p * t.decay;
+    return p - (t.adam_direction(index, g) + p * (decoupled ? t.decay : 0.0F)) * t.lr;
+  };
+}
+
+DS_DEVICE auto rule_of(const SgdUpdate& args, const Terms& t, const Chunk& /*chunk*/) {
+  return [&t, momentum = static_cast<float>(args.options.momentum),
+          kept = static_cast<float>(1 - args.options.dampening),
+          nesterov = args.options.nesterov](std::int64_t index, const Pack& p, Pack g) {
+    g += p * t.decay;
+    if (t.first != nullptr) {
+      const Pack v = t.inherited + t.applied == 1 ? g : load<float>(t.first, index) * momentum + g * kept;
+      store<float>(t.first, index, v);
       g = nesterov ? g + v * momentum : v;
     }
-    return p - g * step.lr;
+    return p - g * t.lr;
+  };
+}
+
+DS_DEVICE auto rule_of(const LionUpdate& /*args*/, const Terms& t, const Chunk& /*chunk*/) {
+  return [&t](std::int64_t index, const Pack& p, const Pack& g) {
+    const Pack m = load<float>(t.first, index);
+    const Pack c = m * t.beta1 + g * t.one_minus_beta1;
+    store<float>(t.first, index, m * t.beta2 + g * t.one_minus_beta2);
+    const Pack sign = make_pack([&](int i) { return (c[i] > 0 ? 1.0F : 0.0F) - (c[i] < 0 ? 1.0F : 0.0F); });
+    return p - (sign + p * t.decay) * t.lr;
+  };
+}
+
+DS_DEVICE auto rule_of(const AdagradUpdate& /*args*/, const Terms& t, const Chunk& /*chunk*/) {
+  return [&t](std::int64_t index, const Pack& p, Pack g) {
+    g += p * t.decay;
+    const Pack v = load<float>(t.first, index) + g * g;
+    store<float>(t.first, index, v);
+    return p - make_pack([&](int i) { return g[i] / (sqrtf(v[i]) + t.eps); }) * t.lr;
+  };
+}
+
+DS_DEVICE auto rule_of(const LambUpdate& args, const Terms& t, const Chunk& chunk) {
+  const float ratio = trust_ratio(args.of_tensors[chunk.tensor]);
+  const float trust = ratio == 0 ? 1.0F : clamp(ratio, args.options.min_coeff, args.options.max_coeff);
+  return [&t, rate = t.lr * trust * t.first_moment_correction / sqrtf(t.second_moment_correction),
+          inside = args.options.eps_inside_sqrt](std::int64_t index, const Pack& p, const Pack& /*g*/) {
+    return p - t.lamb_direction(load<float>(t.first, index), load<float>(t.second, index), p, inside) * rate;
+  };
+}
+
+DS_DEVICE auto rule_of(const MuonUpdate& args, const Terms& t, const Chunk& chunk) {
+  const float rate = chunk.is_matrix ? t.lr : t.lr * static_cast<float>(args.options.adam_lr_share);
+  return [&t, rate, given = chunk.is_matrix ? args.direction : nullptr](std::int64_t index, const Pack& p,
+                                                                        const Pack& g) {
+    return p -
+           ((given != nullptr ? load<float>(given, index) : t.adam_direction(index, g)) + p * t.decay) * rate;
+  };
+}
+
+template <class G, class Args>
+struct Move {
+  [[maybe_unused]] static constexpr bool kWantsAvx512 = true;  // Under offload, this is most of a step.
+
+  Args args;
+
+  DS_DEVICE void operator()(const Team& team, std::int64_t number) const {
+    const Chunk chunk = args.shard.chunks[number];
+    const Terms terms(args, chunk);
+    if (terms.skipped) return;
+    const auto rule = rule_of(args, terms, chunk);
+    for_gradients<G>(team, args.shard, chunk, terms.grad_factor, [&](std::int64_t index, const Pack& g) {
+      store_weights(args.shard, index, rule(index, load<float>(args.shard.master, index), g));
+    });
   }
 };
 
-template <class Args, class Rule>
-void update(Backend backend, const Args& args, const Rule& rule) {
+template <class G>
+struct MeasureLamb : LambMoments {
+  DS_DEVICE void operator()(const Team& team, std::int64_t number) const {
+    const Chunk chunk = shard.chunks[number];
+    const Terms t(*this, chunk);
+    if (t.skipped) return;
+    double sums[] = {0, 0};
+    for_gradients<G>(team, shard, chunk, t.grad_factor, [&](std::int64_t index, const Pack& g) {
+      const Pack p = load<float>(shard.master, index);
+      const Pack u =
+          t.lamb_direction(t.advance_first(index, g), t.advance_second(index, g), p, options.eps_inside_sqrt);
+      sums[0] += total(p * p);
+      sums[1] += total(u * u);
+    });
+    store_sums(team, sums, of_chunks[number]);
+  }
+};
+
+template <class G>
+struct MeasureMuon : MuonMomentum {
+  DS_DEVICE void operator()(const Team& team, std::int64_t number) const {
+    const Chunk chunk = shard.chunks[number];
+    if (state->skipped || !chunk.is_matrix) return;
+    const auto kept = static_cast<float>(options.momentum);
+    const auto fresh = static_cast<float>(1 - options.momentum);
+    for_gradients<G>(team, shard, chunk, state->grad_factor, [&](std::int64_t index, const Pack& g) {
+      const Pack m = load<float>(first_moment, index) * kept + g * fresh;
+      store<float>(first_moment, index, m);
+      store<float>(direction, index, m * kept + g * fresh);
+    });
+  }
+};
+
+template <template <class> class Body, class Args>
+void over_chunks(Backend backend, const Args& args) {
+  with_type(args.shard.grad.dtype,
+            [&]<class G>(G) { for_each_team(backend, args.shard.chunk_count, kChunkLanes, Body<G>{args}); });
+}
+
+template <class Args>
+void move(Backend backend, const Args& args) {
   with_type(args.shard.grad.dtype, [&]<class G>(G) {
-    for_each_team(
-        backend, args.shard.chunk_count, kLanes,
-        Update<G, Rule>{args.shard, args.state, static_cast<float>(args.options.weight_decay), rule});
+    for_each_team(backend, args.shard.chunk_count, kChunkLanes, Move<G, Args>{args});
   });
 }
 
 }  // namespace
 
-void run(Backend backend, const GradientSquares& args) {
-  with_type(args.shard.grad.dtype,
-            [&]<class G>(G) { for_each_team(backend, args.shard.chunk_count, kLanes, Squares<G>{args}); });
+void run(Backend backend, const GradientSquares& args) { over_chunks<Squares>(backend, args); }
+void run(Backend backend, const LambMoments& args) { over_chunks<MeasureLamb>(backend, args); }
+void run(Backend backend, const MuonMomentum& args) { over_chunks<MeasureMuon>(backend, args); }
+
+void run(Backend backend, const SumByTensor& args) {
+  for_each_team(backend, args.shard.chunk_count, kChunkLanes, ByTensor{args});
 }
 
-void run(Backend backend, const AdamUpdate& args) {
-  const config::Optimizer& o = args.options;
-  update(backend, args,
-         AdamRule{args.first_moment, args.second_moment, static_cast<float>(o.beta1),
-                  static_cast<float>(o.beta2), static_cast<float>(1 - o.beta1),
-                  static_cast<float>(1 - o.beta2), static_cast<float>(o.eps), o.decoupled_decay});
-}
-
-void run(Backend backend, const SgdUpdate& args) {
-  const config::Optimizer& o = args.options;
-  update(backend, args,
-         SgdRule{args.velocity, static_cast<float>(o.momentum), static_cast<float>(1 - o.dampening),
-                 o.nesterov});
-}
+void run(Backend backend, const AdamUpdate& args) { move(backend, args); }
+void run(Backend backend, const SgdUpdate& args) { move(backend, args); }
+void run(Backend backend, const LionUpdate& args) { move(backend, args); }
+void run(Backend backend, const AdagradUpdate& args) { move(backend, args); }
+void run(Backend backend, const LambUpdate& args) { move(backend, args); }
+void run(Backend backend, const MuonUpdate& args) { move(backend, args); }
 
 }  // namespace dstrain::kernels

@@ -13,6 +13,8 @@ struct Chunk {
   std::int64_t first;  ///< A multiple of kPack.
   std::int32_t count;  ///< If not a multiple of kPack, padding follows.
   bool decays;
+  bool is_matrix;       ///< Of a tensor that Muon orthogonalises.
+  std::int32_t tensor;  ///< Its tensor's number in the set, which is the same on every rank.
 };
 
 struct ShardView {
@@ -32,23 +34,61 @@ struct GradientSquares {
 };
 DS_KERNEL(GradientSquares);
 
-/// Unscales, clips, steps and rounds in one pass. Does nothing if the step is skipped.
-struct AdamUpdate {
+/// What every optimizer's kernel is given. None does anything if the step is skipped.
+struct Update {
   ShardView shard;
   const StepState* state;
   config::Optimizer options;
-  float* first_moment;
-  float* second_moment;
+  float* first_moment;   ///< Null for SGD without momentum. Adagrad's sum of squares.
+  float* second_moment;  ///< Null for the optimizers that keep one.
 };
-DS_KERNEL(AdamUpdate);
 
-/// The same for PyTorch's SGD. `velocity` is null without momentum.
-struct SgdUpdate {
-  ShardView shard;
-  const StepState* state;
-  config::Optimizer options;
-  float* velocity;
-};
+// Each unscales, clips, steps and rounds in one pass.
+struct AdamUpdate : Update {};
+DS_KERNEL(AdamUpdate);
+struct SgdUpdate : Update {};
 DS_KERNEL(SgdUpdate);
+struct LionUpdate : Update {};
+DS_KERNEL(LionUpdate);
+struct AdagradUpdate : Update {};
+DS_KERNEL(AdagradUpdate);
+
+/// Two sums over a chunk or a tensor.
+struct SumPair {
+  double first;
+  double second;
+};
+
+/// Adds each chunk's sums to its tensor's, in a fixed order.
+struct SumByTensor {
+  ShardView shard;
+  const SumPair* of_chunks;
+  SumPair* of_tensors;
+};
+DS_KERNEL(SumByTensor);
+
+/// Updates the moments, and gives each chunk's sums of squared weights and of squared updates.
+struct LambMoments : Update {
+  SumPair* of_chunks;
+};
+DS_KERNEL(LambMoments);
+
+/// Moves each tensor by its trust ratio, which the whole tensor's sums give.
+struct LambUpdate : Update {
+  const SumPair* of_tensors;
+};
+DS_KERNEL(LambUpdate);
+
+/// Updates the matrices' momentum, and writes what is to be orthogonalised.
+struct MuonMomentum : Update {
+  float* direction;
+};
+DS_KERNEL(MuonMomentum);
+
+/// Moves the matrices along `direction`, and the rest by AdamW.
+struct MuonUpdate : Update {
+  const float* direction;
+};
+DS_KERNEL(MuonUpdate);
 
 }  // namespace dstrain::kernels

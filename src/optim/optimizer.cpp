@@ -1,40 +1,12 @@
 #include "optim/optimizer.h"
 
+#include <cmath>
+
 #include "comm/tensors.h"
 
 namespace dstrain::optim {
-namespace {
 
-class Adam final : public Optimizer {
- public:
-  explicit Adam(const config::Optimizer& options) : options_(options) {}
-
-  [[nodiscard]] int moment_count() const override { return 2; }
-  void update(const Shard& shard, const kernels::StepState* state) const override {
-    kernels::launch(stream_of(shard.master),
-                    kernels::AdamUpdate{shard.view(), state, options_, data_of<float>(shard.moments[0]),
-                                        data_of<float>(shard.moments[1])});
-  }
-
- private:
-  config::Optimizer options_;
-};
-
-class Sgd final : public Optimizer {
- public:
-  explicit Sgd(const config::Optimizer& options) : options_(options) {}
-
-  [[nodiscard]] int moment_count() const override { return options_.momentum == 0 ? 0 : 1; }
-  void update(const Shard& shard, const kernels::StepState* state) const override {
-    float* velocity = shard.moments.empty() ? nullptr : data_of<float>(shard.moments[0]);
-    kernels::launch(stream_of(shard.master), kernels::SgdUpdate{shard.view(), state, options_, velocity});
-  }
-
- private:
-  config::Optimizer options_;
-};
-
-}  // namespace
+using Type = config::Optimizer::Type;
 
 kernels::ShardView Shard::view() const {
   return {.chunks = data_of<kernels::Chunk>(chunks),
@@ -44,9 +16,82 @@ kernels::ShardView Shard::view() const {
           .weight = buffer_of(weight)};
 }
 
-std::unique_ptr<Optimizer> make_optimizer(const config::Optimizer& options) {
-  if (options.type == config::Optimizer::Type::kSgd) return std::make_unique<Sgd>(options);
-  return std::make_unique<Adam>(options);
+Optimizer::Optimizer(const config::Optimizer& options) : options_(options) {
+  if (options.type == Type::kOneBitAdam || options.type == Type::kZeroOneAdam) options_.type = Type::kAdam;
+  if (options.type == Type::kOneBitLamb) options_.type = Type::kLamb;
+}
+
+Optimizer::Scope Optimizer::scope() const {
+  if (options_.type == Type::kLamb) return Scope::kTensorNorms;
+  return options_.type == Type::kMuon ? Scope::kWholeMatrices : Scope::kElement;
+}
+
+// PyTorch's names, where it has the optimizer.
+std::vector<std::string> Optimizer::moment_names() const {
+  if (options_.type == Type::kSgd && options_.momentum == 0) return {};
+  if (options_.type == Type::kSgd) return {"momentum_buffer"};
+  if (options_.type == Type::kAdagrad) return {"sum"};
+  if (options_.type == Type::kLion) return {"exp_avg"};
+  return {"exp_avg", "exp_avg_sq"};
+}
+
+kernels::Update Optimizer::arguments(const Shard& shard, const kernels::StepState* state) const {
+  const auto moment = [&](std::size_t index) {
+    return index < shard.moments.size() ? data_of<float>(shard.moments[index]) : nullptr;
+  };
+  return {shard.view(), state, options_, moment(0), moment(1)};
+}
+
+void Optimizer::survey(const Shard& shard, const kernels::StepState* state,
+                       const at::Tensor& findings) const {
+  const kernels::Stream stream = stream_of(shard.master);
+  const kernels::Update common = arguments(shard, state);
+  if (options_.type == Type::kMuon)
+    return kernels::launch(stream, kernels::MuonMomentum{common, data_of<float>(findings)});
+  sum_by_tensor(shard, findings, [&](kernels::SumPair* of_chunks) {
+    kernels::launch(stream, kernels::LambMoments{common, of_chunks});
+  });
+}
+
+void Optimizer::update(const Shard& shard, const kernels::StepState* state,
+                       const at::Tensor& findings) const {
+  const kernels::Stream stream = stream_of(shard.master);
+  const kernels::Update common = arguments(shard, state);
+  switch (options_.type) {
+    case Type::kSgd:
+      return kernels::launch(stream, kernels::SgdUpdate{common});
+    case Type::kLion:
+      return kernels::launch(stream, kernels::LionUpdate{common});
+    case Type::kAdagrad:
+      return kernels::launch(stream, kernels::AdagradUpdate{common});
+    case Type::kLamb:
+      return kernels::launch(stream, kernels::LambUpdate{common, data_of<kernels::SumPair>(findings)});
+    case Type::kMuon:
+      return kernels::launch(stream, kernels::MuonUpdate{common, data_of<float>(findings)});
+    default:
+      return kernels::launch(stream, kernels::AdamUpdate{common});
+  }
+}
+
+void sum_by_tensor(const Shard& shard, const at::Tensor& of_tensors,
+                   const std::function<void(kernels::SumPair* of_chunks)>& measure) {
+  const at::Tensor of_chunks = at::empty({shard.view().chunk_count, 2}, of_tensors.options());
+  measure(data_of<kernels::SumPair>(of_chunks));
+  kernels::launch(stream_of(shard.master),
+                  kernels::SumByTensor{shard.view(), data_of<kernels::SumPair>(of_chunks),
+                                       data_of<kernels::SumPair>(of_tensors)});
+}
+
+void orthogonalise(const at::Tensor& matrix, at::ScalarType precision) {
+  constexpr int kRounds = 5;
+  const double tallness = static_cast<double>(matrix.size(0)) / static_cast<double>(matrix.size(1));
+  const at::Tensor wide = tallness > 1 ? matrix.t() : matrix;
+  at::Tensor x = (wide / (wide.norm() + 1e-7)).to(precision);
+  for (int round = 0; round < kRounds; ++round) {
+    const at::Tensor gram = at::mm(x, x.t());
+    x = at::addmm(x, at::addmm(gram, gram, gram, /*beta=*/-4.775, /*alpha=*/2.0315), x, /*beta=*/3.4445);
+  }
+  wide.copy_(x).mul_(std::sqrt(std::max(1.0, tallness)));
 }
 
 }  // namespace dstrain::optim

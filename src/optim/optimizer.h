@@ -2,7 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include <memory>
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "config/config.h"
@@ -25,14 +26,38 @@ struct Shard {
 
 class Optimizer {
  public:
-  virtual ~Optimizer() = default;
+  /// What an element's update depends on. Shards cut tensors, so anything wider takes two passes, and
+  /// between them the ranks complete the *findings* of the first.
+  enum class Scope : std::uint8_t {
+    kElement,
+    kTensorNorms,    ///< Findings: a `kernels::SumPair` for each tensor of the set, which `survey` adds to.
+    kWholeMatrices,  ///< Findings: an fp32 value for each element, which `orthogonalise` then works on.
+  };
 
-  /// How many fp32 values it keeps for each parameter. They start at zero.
-  [[nodiscard]] virtual int moment_count() const = 0;
-  /// Applies the step that `state`, on the device, describes.
-  virtual void update(const Shard& shard, const kernels::StepState* state) const = 0;
+  /// A compressed optimizer is here the plain one that it warms up as.
+  explicit Optimizer(const config::Optimizer& options);
+
+  [[nodiscard]] Scope scope() const;
+  /// The fp32 values that it keeps for each parameter, as checkpoints name them. They start at zero.
+  [[nodiscard]] std::vector<std::string> moment_names() const;
+  [[nodiscard]] int moment_count() const { return static_cast<int>(moment_names().size()); }
+
+  /// The first pass, unless the scope is one element. `state` is where the shard is.
+  void survey(const Shard& shard, const kernels::StepState* state, const at::Tensor& findings) const;
+  /// Applies the step that `state` describes.
+  void update(const Shard& shard, const kernels::StepState* state, const at::Tensor& findings = {}) const;
+
+ private:
+  [[nodiscard]] kernels::Update arguments(const Shard& shard, const kernels::StepState* state) const;
+
+  config::Optimizer options_;
 };
 
-std::unique_ptr<Optimizer> make_optimizer(const config::Optimizer& options);
+/// Has `measure` write two sums for each chunk of `shard`, and adds them to their tensors' in `of_tensors`.
+void sum_by_tensor(const Shard& shard, const at::Tensor& of_tensors,
+                   const std::function<void(kernels::SumPair* of_chunks)>& measure);
+
+/// Muon's direction for a matrix, in its place: five Newton-Schulz rounds, in `precision`.
+void orthogonalise(const at::Tensor& matrix, at::ScalarType precision);
 
 }  // namespace dstrain::optim

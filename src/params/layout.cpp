@@ -1,6 +1,7 @@
 #include "params/layout.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 
@@ -45,22 +46,16 @@ std::vector<Segment> Layout::segments_of_all_holdings() const {
     for (std::int64_t number = 0; number < std::ssize(param.tensors); ++number) {
       const TensorSpec& tensor = param.tensors[number];
       all.push_back({&tensor, 0, tensor.count(),
-                     number / each * size_ + offsets_[index] + number % each * tensor.count()});
+                     number / each * size_ + offsets_[index] + number % each * tensor.count(),
+                     static_cast<std::int32_t>(all.size())});
     }
   }
   return all;
 }
 
 std::vector<Segment> Layout::segments(std::int64_t first, std::int64_t count) const {
-  std::vector<Segment> all;
-  for (std::size_t index = 0; index < offsets_.size(); ++index) {
-    std::int64_t offset = offsets_[index];
-    for (const TensorSpec& tensor : held(set_->params[index])) {
-      all.push_back({&tensor, 0, tensor.count(), offset});
-      offset += tensor.count();
-    }
-  }
-  return clip(all, first, count);
+  const std::int64_t holdings_before = holding_ ? holding_->first / holding_->count : 0;
+  return clip(segments_of_all_holdings(), holdings_before * size_ + first, count);
 }
 
 std::vector<Segment> clip(std::span<const Segment> segments, std::int64_t first, std::int64_t count) {
@@ -69,10 +64,16 @@ std::vector<Segment> clip(std::span<const Segment> segments, std::int64_t first,
     const std::int64_t begin = std::max(segment.offset, first);
     const std::int64_t end = std::min(segment.offset + segment.count, first + count);
     if (begin < end)
-      inside.push_back(
-          {segment.tensor, segment.first_element + begin - segment.offset, end - begin, begin - first});
+      inside.push_back({segment.tensor, segment.first_element + begin - segment.offset, end - begin,
+                        begin - first, segment.number});
   }
   return inside;
+}
+
+bool is_matrix(const TensorSpec& tensor) {
+  const auto says = [&](std::string_view part) { return tensor.name.find(part) != std::string::npos; };
+  return tensor.shape.size() >= 2 &&
+         std::ranges::none_of(std::array{"embed", "lm_head", "wte.", "wpe."}, says);
 }
 
 std::vector<kernels::Chunk> trainable_chunks(const std::vector<Segment>& segments) {
@@ -80,9 +81,10 @@ std::vector<kernels::Chunk> trainable_chunks(const std::vector<Segment>& segment
   std::vector<kernels::Chunk> chunks;
   for (const Segment& segment : segments) {
     if (segment.tensor->frozen) continue;
+    const bool in_matrix = is_matrix(*segment.tensor);
     for (std::int64_t done = 0; done < segment.count; done += kMaxCount) {
       const auto count = static_cast<std::int32_t>(std::min(kMaxCount, segment.count - done));
-      chunks.push_back({segment.offset + done, count, segment.tensor->decays});
+      chunks.push_back({segment.offset + done, count, segment.tensor->decays, in_matrix, segment.number});
     }
   }
   return chunks;

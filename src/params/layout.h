@@ -19,6 +19,7 @@ struct Segment {
   std::int64_t first_element;  ///< Within the tensor.
   std::int64_t count;
   std::int64_t offset;  ///< Within the buffer or the part.
+  std::int32_t number;  ///< Of the tensor among all those of the set, other ranks' experts included.
 };
 
 /// Where the tensors of a `ParamSet` lie in its flat buffer.
@@ -35,6 +36,8 @@ class Layout {
   Layout(const ParamSet& set, int parts, std::optional<Holding> holding = {});
 
   [[nodiscard]] std::int64_t size() const { return size_; }
+  /// Of the whole set, as `Segment::number` counts them.
+  [[nodiscard]] std::int64_t tensor_count() const { return std::ssize(segments_of_all_holdings()); }
   /// The view of `flat` that holds parameter number `index` of the set.
   [[nodiscard]] at::Tensor view(const at::Tensor& flat, std::size_t index) const;
   /// What lies in elements [first, first + count), in order, with offsets counted from `first`.
@@ -54,6 +57,9 @@ class Layout {
 
 /// What lies of `segments` in elements [first, first + count), with offsets counted from `first`.
 std::vector<Segment> clip(std::span<const Segment> segments, std::int64_t first, std::int64_t count);
+
+/// Whether a tensor maps vectors to vectors: a weight matrix or a convolution's kernel, but no embedding.
+bool is_matrix(const TensorSpec& tensor);
 
 /// The trainable elements among `segments`, as work for the optimizer's kernels.
 std::vector<kernels::Chunk> trainable_chunks(const std::vector<Segment>& segments);

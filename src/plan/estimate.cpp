@@ -89,7 +89,7 @@ class Estimator {
       : config_(config),
         workload_(workload),
         units_(units_of(*workload.model, config)),
-        moments_(optim::make_optimizer(config.optimizer)->moment_count()),
+        moments_(optim::Optimizer(config.optimizer).moment_count()),
         shape_(workload.training_shape(config)),
         training_(trace(shape_, /*training=*/true)),
         first_training_block_(training_.size()) {

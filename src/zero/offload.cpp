@@ -14,13 +14,12 @@ std::shared_ptr<ScratchFile> open_file(const config::Offload& offload, const std
 }
 
 /// Rounds the masters that lie in no chunk: padding and frozen tensors, which an update does not write.
-void round_between(const std::vector<kernels::Chunk>& chunks, const at::Tensor& master,
-                   const at::Tensor& weights) {
+void round_between(const kernels::ShardView& view, const at::Tensor& master, const at::Tensor& weights) {
   std::int64_t done = 0;
   const auto round_until = [&](std::int64_t end) {
     if (const Piece gap{done, end - done}; gap.count > 0) convert(gap.of(master), gap.of(weights));
   };
-  for (const kernels::Chunk& chunk : chunks) {
+  for (const kernels::Chunk& chunk : std::span(view.chunks, view.chunk_count)) {
     round_until(chunk.first);
     done = kernels::round_up(chunk.first + chunk.count, kernels::kPack);
   }
@@ -50,7 +49,7 @@ class Offload::State final : public ShardState {
 
   void fill(const Filler& filler) override {
     for (const Piece piece : pieces()) {
-      pass_through(piece, /*loads=*/false, [=](const Tensors& state, const at::Tensor& weights) {
+      pass_through(piece, {.loads = false}, [=](const Tensors& state, const at::Tensor& weights) {
         filler(piece, state.front().zero_());
         convert(state.front(), weights);
       });
@@ -61,22 +60,25 @@ class Offload::State final : public ShardState {
   void prepare_training(int moment_count, const at::Tensor& /*reduced*/) override {
     gradient_ = shared_->device_->host_memory(spec_.count, policy_.reduced, /*pinned=*/true);
     for (int i = 0; i < moment_count; ++i) add_state_store();
+    for (const Piece piece : pieces()) {
+      if (const std::vector<kernels::Chunk> chunks = spec_.chunks_of(piece); !chunks.empty())
+        training_.emplace_back(piece, chunks_on(at::kCPU, chunks));
+    }
   }
 
   [[nodiscard]] at::Tensor host_gradient() const override { return gradient_; }
 
-  void update(const optim::Optimizer& optimizer, const kernels::StepState* step) override {
-    for (const Piece piece : pieces()) {
-      const std::vector<kernels::Chunk> chunks = spec_.chunks_of(piece);
-      if (chunks.empty()) continue;
-      pass_through(
-          piece, /*loads=*/true,
-          [=, &optimizer, grad = piece.of(gradient_)](const Tensors& state, const at::Tensor& weights) {
-            optimizer.update(
-                {chunks_on(at::kCPU, chunks), grad, state.front(), weights, {state.begin() + 1, state.end()}},
-                step);
-            round_between(chunks, state.front(), weights);
-          });
+  void sweep(const Work& work, bool moves_weights) override {
+    for (const auto& entry : training_) {
+      const Piece piece = entry.first;
+      pass_through(piece, {.moves_weights = moves_weights},
+                   [=, chunks = entry.second, grad = piece.of(gradient_)](const Tensors& state,
+                                                                          const at::Tensor& weights) {
+                     const optim::Shard shard{
+                         chunks, grad, state.front(), weights, {state.begin() + 1, state.end()}};
+                     work(piece, shard);
+                     if (moves_weights) round_between(shard.view(), shard.master, weights);
+                   });
     }
   }
 
@@ -103,6 +105,10 @@ class Offload::State final : public ShardState {
 
  private:
   using Tensors = std::vector<at::Tensor>;
+  struct Trip {
+    bool loads = true;
+    bool moves_weights = true;
+  };
 
   [[nodiscard]] std::vector<Piece> pieces() const {
     return cut_into_pieces(spec_.count, shared_->piece_size_);
@@ -114,8 +120,8 @@ class Offload::State final : public ShardState {
   }
 
   /// Has `change` called, some time before `Offload::finish`, with a piece of the masters and moments. It
-  /// must write all of the working weights that it is given. Everything then goes back to where it is kept.
-  void pass_through(Piece piece, bool loads,
+  /// must write all of the working weights, if it moves them. Everything then goes back to where it is kept.
+  void pass_through(Piece piece, Trip trip,
                     const std::function<void(const Tensors& state, const at::Tensor& weights)>& change) {
     Lane& lane = shared_->lanes_[shared_->conveyor_.free_lane()];
     Tensors state;
@@ -126,17 +132,17 @@ class Offload::State final : public ShardState {
 
     Conveyor::Errand errand;
     errand.work = [=, &lane, device = shared_->device_,
-                   out = weights_ ? at::Tensor() : piece.of(device_weights_)] {
+                   out = weights_ || !trip.moves_weights ? at::Tensor() : piece.of(device_weights_)] {
       change(state, weights);
       if (out.defined()) lane.weights.upload(out, *device);
     };
-    if (state_.front().is_file() && loads) {
+    if (state_.front().is_file() && trip.loads) {
       errand.read = [=, stores = state_] {
         for (std::size_t i = 0; i < stores.size(); ++i) stores[i].load(piece, state[i]);
       };
     }
     if (state_.front().is_file() || (weights_ && weights_->is_file())) {
-      errand.write = [=, stores = state_, weights_store = weights_] {
+      errand.write = [=, stores = state_, weights_store = trip.moves_weights ? weights_ : std::nullopt] {
         for (std::size_t i = 0; i < stores.size(); ++i) stores[i].save(piece, state[i]);
         if (weights_store) weights_store->save(piece, weights);
       };
@@ -147,7 +153,8 @@ class Offload::State final : public ShardState {
   std::shared_ptr<Offload> shared_;
   Spec spec_;
   Policy policy_;
-  std::vector<Store> state_;  ///< The masters, then the moments.
+  std::vector<Store> state_;                            ///< The masters, then the moments.
+  std::vector<std::pair<Piece, at::Tensor>> training_;  ///< The pieces that train, with their chunks.
   at::Tensor gradient_;
   // The working weights are in one or the other.
   std::optional<Store> weights_;

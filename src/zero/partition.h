@@ -13,6 +13,7 @@ class Partition {
   Partition(comm::Group& group, bool sharded) : group_(&group), sharded_(sharded) {}
 
   [[nodiscard]] bool is_sharded() const { return sharded_; }
+  [[nodiscard]] comm::Group& group() const { return *group_; }
   [[nodiscard]] int group_size() const { return group_->size(); }
   [[nodiscard]] std::int64_t parts() const { return sharded_ ? group_->size() : 1; }
   /// How many ranks own each element.

@@ -5,6 +5,9 @@
 
 namespace dstrain::zero {
 
+/// A block uses one slot of a ring while the side stream gathers into the other, or reduces it.
+inline constexpr std::size_t kRingSlots = 2;
+
 /// All that a ZeRO stage and offload decide: where buffers live, and of which type. Nothing else looks at
 /// them.
 ///
@@ -27,6 +30,7 @@ struct Policy {
         weights_tier(is_tied ? Tier::kNone : config.zero.parameters.device),
         rings_gradients(config.zero.stage >= 2 && !is_tied && (communicates || offloads())),
         rings_weights(config.zero.stage == 3 && !is_tied && (communicates || weights_tier != Tier::kNone)),
+        weights_drift(communicates && config.optimizer.type == config::Optimizer::Type::kZeroOneAdam),
         poisons(config.debug.poison_buffers),
         weights(config.precision.parameters),
         written(
@@ -47,7 +51,8 @@ struct Policy {
   Tier weights_tier;    ///< Of this rank's part of the working weights.
   bool rings_gradients;
   bool rings_weights;
-  bool poisons;  ///< Fill with NaN whatever should not be read before it is written again.
+  bool weights_drift;  ///< Each rank's working weights run ahead of the masters, so even fp32 keeps both.
+  bool poisons;        ///< Fill with NaN whatever should not be read before it is written again.
   DType weights;
   DType written;  ///< Gradients as backward writes them,
   DType wire;     ///< as they travel,

@@ -14,7 +14,7 @@ class DeviceState final : public ShardState {
  public:
   DeviceState(Spec spec, std::int64_t piece_size, at::Device device)
       : spec_(std::move(spec)), piece_size_(piece_size) {
-    if (spec_.weights.defined() && spec_.weights.scalar_type() == at::kFloat) {
+    if (spec_.weights.defined() && spec_.weights.scalar_type() == at::kFloat && !spec_.weights_drift) {
       shard_.master = spec_.weights;
     } else {
       shard_.weight = spec_.weights;
@@ -34,9 +34,8 @@ class DeviceState final : public ShardState {
     for (int i = 0; i < moment_count; ++i) shard_.moments.push_back(at::zeros_like(shard_.master));
   }
 
-  void update(const optim::Optimizer& optimizer, const kernels::StepState* state) override {
-    optimizer.update(shard_, state);
-  }
+  void sweep(const Work& work, bool /*moves_weights*/) override { work({0, spec_.count}, shard_); }
+  [[nodiscard]] const optim::Shard* on_device() const override { return &shard_; }
 
   void copy_weights(const at::Tensor& out) const override { convert(shard_.master, out); }
   void copy_master(Piece piece, const at::Tensor& out) const override { out.copy_(piece.of(shard_.master)); }

@@ -36,11 +36,15 @@ class ShardState {
     /// This rank's part of the unit's resident weights, which the state keeps up to date. Undefined where
     /// they are in a ring.
     at::Tensor weights;
+    bool weights_drift = false;  ///< As in `Policy`.
     /// What trains in a piece, counted from its start.
     std::function<std::vector<kernels::Chunk>(Piece)> chunks_of;
   };
   /// Fills the given piece of the master weights, which is zeroed and may be on the host or the device.
   using Filler = std::function<void(Piece piece, const at::Tensor& values)>;
+
+  /// Is given a piece that trains, where the masters are: on the device, or on the host.
+  using Work = std::function<void(Piece piece, const optim::Shard& shard)>;
 
   virtual ~ShardState() = default;
 
@@ -50,8 +54,11 @@ class ShardState {
   /// Where the reduced gradient must be copied to, if anywhere.
   [[nodiscard]] virtual at::Tensor host_gradient() const { return {}; }
 
-  /// Applies the step. `state` is where the masters are: on the device, or on the host.
-  virtual void update(const optim::Optimizer& optimizer, const kernels::StepState* state) = 0;
+  /// One pass of an optimizer. Under offload it is complete only after `Offload::finish`, and `work` may
+  /// leave the working weights alone only if `moves_weights` is false.
+  virtual void sweep(const Work& work, bool moves_weights) = 0;
+  /// The whole of it, unless it is offloaded.
+  [[nodiscard]] virtual const optim::Shard* on_device() const { return nullptr; }
 
   /// Writes the working weights into this rank's part of a ring slot. For the side stream.
   virtual void copy_weights(const at::Tensor& out) const = 0;

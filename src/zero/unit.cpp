@@ -47,6 +47,7 @@ void Unit::prepare_weights(std::shared_ptr<Slot> weights, Offload* offload) {
     set_->params[i].value = layout_.view(whole_weights(), i);
   ShardState::Spec spec{.count = shard_size(),
                         .weights = policy_.rings_weights ? at::Tensor() : partition_.mine(whole_weights()),
+                        .weights_drift = policy_.weights_drift,
                         .chunks_of = [this](Piece piece) { return chunks_of(piece); }};
   state_ = policy_.offloads() ? offload->make_state(std::move(spec), policy_)
                               : make_device_state(std::move(spec), options_, device_->torch_device());
@@ -102,6 +103,11 @@ void Unit::end_backward(MicroStep at) {
   for (params::Param& param : set_->params) param.prepare_to_add();  // Zeroes what the block did not write.
   if (!at.last && !policy_.rings_gradients) return;
   const at::Tensor written = whole_gradient();
+  if (!at.exchanges && policy_.communicates) {
+    if (at.injects_overflow) written.narrow(0, first_trained_, 1).fill_(INFINITY);
+    loans_.squares.zero_();
+    return;
+  }
   const at::Tensor wire = policy_.wire == policy_.written ? written : loans_.wire.narrow(0, 0, size());
   const at::Tensor host = state_->host_gradient();
   const bool adds = policy_.rings_gradients && !at.first;

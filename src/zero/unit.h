@@ -18,6 +18,7 @@ class Unit;
 struct MicroStep {
   bool first = true;
   bool last = true;
+  bool exchanges = true;          ///< False: each rank keeps its own gradient, and the norm leaves it out.
   bool injects_overflow = false;  ///< Puts an infinity in this rank's reduced gradient, for tests.
 };
 
@@ -33,7 +34,7 @@ struct Slot {
 ///
 /// In a step the engine calls `start_gather` and `await_weights` before the weights are used,
 /// `begin_backward` and `end_backward` around the backward pass of all the blocks that use them, and then
-/// `update`. Without offload, none of them waits on a GPU's host.
+/// `sweep`s. Without offload, none of them waits on a GPU's host.
 class Unit {
  public:
   /// Allocates nothing. `is_tied` says that several blocks use the set.
@@ -44,6 +45,8 @@ class Unit {
   [[nodiscard]] std::int64_t size() const { return layout_.size(); }
   [[nodiscard]] std::int64_t shard_size() const { return partition_.size_of_mine(size()); }
   [[nodiscard]] bool trains() const { return set_->trains(); }
+  [[nodiscard]] const Partition& partition() const { return partition_; }
+  [[nodiscard]] const params::Layout& layout() const { return layout_; }
   [[nodiscard]] std::int64_t chunk_count() const { return std::ssize(chunks_of({0, shard_size()})); }
 
   /// Allocates the masters and binds each `Param::value`. `offload` is null if the config has none.
@@ -69,10 +72,9 @@ class Unit {
   void begin_backward(MicroStep at);
   /// Starts whatever the gradient needs next, on the side stream.
   void end_backward(MicroStep at);
-  /// The side stream must have been joined. `state` is where the masters are.
-  void update(const optim::Optimizer& optimizer, const kernels::StepState* state) {
-    state_->update(optimizer, state);
-  }
+  /// As in `ShardState`. The side stream must have been joined.
+  void sweep(const ShardState::Work& work, bool moves_weights) { state_->sweep(work, moves_weights); }
+  [[nodiscard]] const optim::Shard* shard_on_device() const { return state_->on_device(); }
 
   /// Has `filler` write this rank's master weights, a run of one tensor at a time. All ranks then gather.
   void fill(const std::function<void(const params::Segment&, const at::Tensor& values)>& filler);

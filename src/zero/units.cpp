@@ -7,12 +7,6 @@
 #include "zero/offload.h"
 
 namespace dstrain::zero {
-namespace {
-
-/// A block uses one slot while the side stream gathers into the other, or reduces it.
-constexpr std::size_t kRingSlots = 2;
-
-}  // namespace
 
 Units::Units(std::deque<params::ParamSet>& sets, std::span<const params::Block> blocks,
              const config::Config& config, comm::Device& device)
@@ -128,8 +122,7 @@ void Units::end_backward(std::size_t block, MicroStep at) {
   for (Unit* unit : uses_[block].first) unit->end_backward(at);
 }
 
-void Units::update(const optim::Optimizer& optimizer, const kernels::StepState* state) {
-  for (Unit* unit : training_) unit->update(optimizer, state);
+void Units::finish_sweeps() {
   if (offload_) offload_->finish();
 }
 

@@ -37,8 +37,9 @@ class Units {
 
   /// Their sum over all ranks is the squared norm of the step's gradient, once the side stream is joined.
   [[nodiscard]] const at::Tensor& gradient_squares() const { return squares_; }
-  /// Under offload `state` is on the host, and so is the work, which only the last uploads outlast.
-  void update(const optim::Optimizer& optimizer, const kernels::StepState* state);
+  [[nodiscard]] std::span<Unit* const> training() const { return training_; }
+  /// Completes the sweeps that offloaded units have begun. Only the last uploads outlast it.
+  void finish_sweeps();
 
  private:
   /// The units of one block.

@@ -318,8 +318,8 @@ TEST_SUITE("backends" * doctest::skip(!has_cuda_device())) {
           side.run(GradientSquares{shard, state, 0.5, squares});
           side.run(TotalSquares{squares, 2, totals});
           side.run(PlanUpdate{rules, totals, state});
-          side.run(AdamUpdate{shard, state, rules.optimizer, moments[0], moments[1]});
-          side.run(SgdUpdate{shard, state, rules.optimizer, moments[2]});
+          side.run(AdamUpdate{{shard, state, rules.optimizer, moments[0], moments[1]}});
+          side.run(SgdUpdate{{shard, state, rules.optimizer, moments[2]}});
           for (const float value : {state->loss, state->grad_norm, state->lr}) *side.floats(1) = value;
         }
         CHECK(state->applied == 3);

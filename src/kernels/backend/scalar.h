@@ -36,6 +36,8 @@ DS_DEVICE void narrow(float x, float& out) { out = x; }
 
 #ifdef __CUDACC__
 
+DS_DEVICE std::uint32_t bits_of(float x) { return __float_as_uint(x); }
+DS_DEVICE float from_bits(std::uint32_t bits) { return __uint_as_float(bits); }
 DS_DEVICE float widen(Half x) { return __half2float(__ushort_as_half(static_cast<std::uint16_t>(x))); }
 DS_DEVICE float widen(BFloat16 x) { return __uint_as_float(static_cast<std::uint32_t>(x) << 16U); }
 DS_DEVICE void narrow(float x, Half& out) { out = Half{__half_as_ushort(__float2half_rn(x))}; }

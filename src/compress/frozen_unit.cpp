@@ -1,0 +1,57 @@
+#include "compress/frozen_unit.h"
+
+#include "comm/tensors.h"
+
+namespace dstrain::compress {
+namespace {
+
+/// A rare token's variance is tiny, and would let one gradient throw its weights far. So no yardstick is
+/// below this share of the root of its tensor's mean variance.
+constexpr double kFloorShare = 0.3;
+
+/// `sums` is [..., 2], of variances and of their number. Where there are none the result is `otherwise`.
+at::Tensor mean_variance(const at::Tensor& sums, const at::Tensor& otherwise) {
+  const at::Tensor count = sums.select(-1, 1);
+  return at::where(count > 0, sums.select(-1, 0) / count, otherwise);
+}
+
+}  // namespace
+
+FrozenUnit::FrozenUnit(zero::Unit& unit)
+    : unit_(&unit),
+      yardstick_(at::zeros({unit.size()}, shard().master.options().dtype(at::kBFloat16))),
+      stream_(stream_of(yardstick_)) {}
+
+kernels::Frozen FrozenUnit::view() const {
+  return {shard().view(), data_of<float>(shard().moments[0]), data_of<float>(shard().moments[1]),
+          data_of(yardstick_)};
+}
+
+at::Tensor FrozenUnit::new_sums() const {
+  return at::zeros({unit_->layout().tensor_count(), 2}, yardstick_.options().dtype(at::kDouble));
+}
+
+// A tensor that has had no gradient, such as an idle expert, borrows the mean of its unit, or else that of
+// the dense units, which all ranks have.
+void make_yardsticks(std::span<const FrozenUnit> units, double correction, double eps) {
+  std::vector<at::Tensor> sums;
+  const at::Tensor dense = at::zeros({2}, at::kDouble);
+  for (const FrozenUnit& unit : units) {
+    const at::Tensor of_tensors = unit.new_sums();
+    optim::sum_by_tensor(unit.shard(), of_tensors, [&](kernels::SumPair* of_chunks) {
+      unit.launch(kernels::SumVariance{unit.view(), of_chunks});
+    });
+    sums.push_back(of_tensors.cpu());
+    if (unit.unit().set().kind == params::ParamSet::Kind::kDense) dense.add_(sums.back().sum(0));
+  }
+  const at::Tensor last_resort = mean_variance(dense, at::zeros({}, at::kDouble));
+  for (std::size_t i = 0; i < units.size(); ++i) {
+    const at::Tensor means = mean_variance(sums[i], mean_variance(sums[i].sum(0), last_resort));
+    const at::Tensor floors =
+        ((means * correction).sqrt() * kFloorShare).to(units[i].yardstick().device(), at::kFloat);
+    units[i].launch(kernels::MakeYardstick{units[i].view(), data_of<float>(floors),
+                                           static_cast<float>(correction), static_cast<float>(eps)});
+  }
+}
+
+}  // namespace dstrain::compress

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "config/config.h"
+
+namespace dstrain::compress {
+
+/// What the ranks send each other for an update.
+enum class Exchange : std::uint8_t {
+  kWarmUp,         ///< Whole gradients, for the plain optimizer.
+  kMomentumSigns,  ///< 1-bit Adam and 1-bit LAMB after the freeze.
+  // 0/1 Adam before the freeze,
+  kVarianceRefresh,  ///< Whole gradients, ever more seldom.
+  kGradientSigns,
+  // and after it.
+  kNothing,
+  kDriftSigns,
+};
+
+/// What each update does. Updates count from 1, and a skipped step is none.
+class Timetable {
+ public:
+  explicit Timetable(const config::Config& config);
+
+  [[nodiscard]] Exchange exchange(std::int64_t update) const;
+  /// The last update that changes the variance, up to and including `update`. 0 if there is none.
+  [[nodiscard]] std::int64_t last_variance_update(std::int64_t update) const;
+
+ private:
+  config::Compression options_;
+  bool is_zero_one_;
+};
+
+constexpr bool sends_whole_gradients(Exchange exchange) {
+  return exchange == Exchange::kWarmUp || exchange == Exchange::kVarianceRefresh;
+}
+
+}  // namespace dstrain::compress

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/batching.h"
+#include "engine/job.h"
+#include "monitor/records.h"
+
+namespace dstrain::engine {
+
+/// The monitors and profilers that the config asks for. Only the leader has them.
+class Observers {
+ public:
+  /// Throws InputError if one of them cannot write. It changes no run's files, so it can come before all
+  /// else.
+  static void check(const config::Config& config);
+
+  /// metrics.jsonl holds the steps that this launch does not run again, if any.
+  Observers(const Job& job, const Batcher& batcher, const comm::Device& device, const fs::path& metrics);
+  Observers(const Observers&) = delete;
+  Observers& operator=(const Observers&) = delete;
+  ~Observers();
+
+  void record(const monitor::StepRecord& step);
+  void record(std::int64_t step, const tasks::Evaluation& evaluation);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace dstrain::engine
