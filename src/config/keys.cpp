@@ -198,7 +198,7 @@ void add_job_keys(Table& t) {
   t.honoured("include", list(kAny, block()), "", "Rows to add, each an object of dotted keys");
   t.honoured("exclude", list(kAny, block()), "", "Rows that match one of these are left out");
   t.honoured("expect_reject", list(kAny, block()), "", "Rows that match one of these pass only if they are refused");
-  t.honoured("steps", whole(2, 1000), "6", "Updates that each row applies; verify reads it too");
+  t.honoured("steps", whole(1, 1000), "6", "Updates that each row applies; verify reads it too");
   t.honoured("tolerance", real(0), "", "How far rows that should agree may differ; else by precision");
   t.honoured("junit", text(), "matrix.xml", "Where the JUnit XML goes");
 

@@ -69,10 +69,10 @@ class Settings {
   /// Whether the user gave the key a value.
   [[nodiscard]] bool is_given(std::string_view key) const;
 
-  /// Says that this continues the run whose config.resolved.json is `earlier`. Call it before the launch-time
-  /// calls. What this config leaves open then stays as the run began: the batch size, which is split afresh
-  /// over the ranks, the precision and the length of the warm-up. `notes()` says so where it matters. Throws
-  /// InputError if the file is unreadable or the batch does not divide by the ranks.
+  /// Says that this continues the run whose config.resolved.json is `earlier`, at any time before
+  /// `set_micro_batch`. What this config leaves open then stays as the run began: the batch size, which is
+  /// split afresh over the ranks, the precision and the length of the warm-up. `notes()` says so where it
+  /// matters. Throws InputError if the file is unreadable or the batch does not divide by the ranks.
   void continue_run(const std::filesystem::path& earlier);
 
   /// Fills the sizes that the config left open, and shrinks the recipe's data.max_length to fit. Throws

@@ -45,6 +45,11 @@ std::size_t block_count_of(const TokenFooter& footer) {
   return ((footer.token_count * footer.token_bytes) + kPayloadBytes - 1) / kPayloadBytes;
 }
 
+bool describes(const TokenFooter& footer, Bytes file) {
+  return (footer.token_bytes == 2 || footer.token_bytes == 4) && footer.token_count >= 0 &&
+         footer.token_count <= std::ssize(file) && block_count_of(footer) == file.size() / kBlockBytes;
+}
+
 void write_all(const Destination& destination, Bytes bytes) {
   while (!bytes.empty()) {
     const ssize_t count = write(destination.descriptor, bytes.data(), bytes.size());
@@ -98,7 +103,7 @@ TokenFile::TokenFile(fs::path path, std::uint64_t key) : path_(std::move(path)),
     throw InputError("the cache {} is truncated, or has been added to", path_.string());
   }
   std::memcpy(&footer_, bytes.last(sizeof footer_).data(), sizeof footer_);
-  if (footer_.checksum != checksum_of(footer_) || block_count_of(footer_) != bytes.size() / kBlockBytes) {
+  if (footer_.checksum != checksum_of(footer_) || !describes(footer_, bytes)) {
     throw InputError("the cache {} is damaged: its checksum is wrong", path_.string());
   }
   if (footer_.magic != kMagic || footer_.key != key) {

@@ -24,6 +24,9 @@ class Begun {
     Settings settings = settings_of(kTiny, overrides, ranks);
     settings.continue_run(file_);
     settings.set_training_samples(240);
+    Settings told_late = launched(kTiny, overrides, ranks);
+    told_late.continue_run(file_);
+    CHECK(told_late.config() == settings.config());
     return settings;
   }
   [[nodiscard]] Texts differences(const Texts& overrides, int ranks = 1,

@@ -1,0 +1,80 @@
+// What the user types.
+
+#include "base/error.h"
+#include "config/keys.h"
+#include "config/settings.h"
+#include "fuzz/targets.h"
+#include "plan/limits.h"
+
+namespace dstrain::fuzz {
+namespace {
+
+config::Settings launched(const fs::path& file, std::vector<std::string> overrides) {
+  static const config::Catalog kCatalog = [] {
+    const std::string common =
+        R"({"model": {"layers": 2, "hidden": 64, "heads": 2, "ffn": 64, "max_positions": 512},
+      "data": {"train": "synthetic", "tokenizer": "words"}, "train_batch_size": 24,
+      "scheduler": {"type": "WarmupDecayLR", "params": {"warmup_num_steps": "auto"}}})";
+    return config::Catalog{
+        {.name = "bert-large", .recipes = {{"squad", {common}}, {"mlm", {common}}}},
+        {.name = "gpt2", .recipes = {{"lm", {common, R"({"model": {"pre_layer_norm": true}})"}}}}};
+  }();
+  config::Settings settings({.files = {file}, .overrides = std::move(overrides), .ranks = 2}, kCatalog);
+  settings.set_training_samples(1000);
+  if (settings.leaves_micro_batch_open()) settings.set_micro_batch(1);
+  return settings;
+}
+
+/// A file and a --set. Whatever is accepted must be accepted again as a run saves it, and mean the same.
+void run_config(std::string_view input) {
+  if (input.find("extends") != std::string_view::npos)
+    throw InputError("it would read a file of the machine's");
+  const std::vector<std::string_view> parts = parts_of(input, 2);
+  std::vector<std::string> overrides;
+  if (!parts[1].empty()) overrides.emplace_back(parts[1]);
+  config::Settings settings = launched(as_file(parts[0], "ds.json"), overrides);
+  DS_ASSERT(!settings.describe().empty());
+  const fs::path saved = as_file(settings.to_saved_json(), "config.resolved.json");
+  try {
+    config::Config again = launched(saved, {}).config();
+    again.train.overwrite = settings.config().train.overwrite;
+    DS_ASSERT(again == settings.config());
+    settings.continue_run(saved);
+    DS_ASSERT(settings.differences_from(saved).empty());
+  } catch (const InputError& error) {
+    throw SystemError("the resolved config is refused: {}", error.what());
+  }
+}
+
+std::vector<std::string> config_seeds() {
+  const std::vector<std::string> written = {
+      "// Hjson\ntrain_micro_batch_size_per_gpu: auto\n'fp16': {enabled: 'yes',}, /* a */ train: "
+      "{output_dir: '''\n a\n '''}",
+      R"({"model": {"name": "gpt2", "freeze": ["$${a}\u00e9"], "moe": {"num_experts": 4, "k": 2}}, "bfloat16": {"enabled": "auto"}})",
+      R"({"amp": {"enabled": true, "loss_scale": 8}, "zero_optimization": {"stage": 3, "cpu_offload": true,
+          "offload_param": {"device": "nvme", "nvme_path": "a"}}, "torch_autocast": {"enabled": false}})",
+      joined(
+          {R"({"tensorboard": {"enabled": 1}, "flops_profiler": {"enabled": true}, "colour": [1e3, null]})",
+           "train.save_every=5"}),
+  };
+  // Each type's resolved config spells out all its keys.
+  std::vector<std::string> seeds = written;
+  for (const std::string key : {"optimizer.type", "scheduler.type"}) {
+    for (const std::string& type : config::find_key(key)->rule.choices) {
+      seeds.push_back(launched(as_file("{}", "ds.json"), {fmt::format("{}={}", key, type)}).to_json());
+    }
+  }
+  return seeds;
+}
+
+void run_size(std::string_view input) { DS_ASSERT(plan::parse_size(input, "--device-memory") > 0); }
+
+std::vector<std::string> size_seeds() { return {"11GB", "80 GiB", "1.5t", "2e9"}; }
+
+}  // namespace
+
+std::vector<Target> config_targets() {
+  return {{"config", run_config, config_seeds}, {"size", run_size, size_seeds}};
+}
+
+}  // namespace dstrain::fuzz

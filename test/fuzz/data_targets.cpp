@@ -1,0 +1,236 @@
+// Data, tokenizers and caches.
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "data/bpe.h"
+#include "data/cifar.h"
+#include "data/documents.h"
+#include "data/squad_dataset.h"
+#include "data/synthetic.h"
+#include "data/token_cache.h"
+#include "fuzz/targets.h"
+
+namespace dstrain::fuzz {
+namespace {
+
+using namespace data;  // NOLINT(google-build-using-namespace)
+using nlohmann::json;
+
+constexpr std::string_view kSentence = "It's 42 caf\u00e9s,  [SEP] \u4e2d\u6587 ab<|endoftext|>\n";
+
+std::string gzipped(std::string_view text) {
+  const fs::path path = fresh_folder() / "seed.gz";
+  gzFile file = gzopen(path.c_str(), "wb");
+  DS_ASSERT(gzwrite(file, text.data(), text.size()) == std::ssize(text) && gzclose(file) == Z_OK);
+  const MappedFile mapped(path);
+  return {reinterpret_cast<const char*>(mapped.bytes().data()), mapped.bytes().size()};
+}
+
+std::string as_utf16(std::string_view ascii) {
+  std::string bytes = "\xFF\xFE";
+  for (const char c : ascii) bytes += {c, '\0'};
+  return bytes;
+}
+
+std::vector<std::string> documents_in(const fs::path& path) {
+  struct Collector : DocumentSink {
+    void begin_document() override { documents.emplace_back(); }
+    void append(std::string_view text) override {
+      std::ignore = json(text).dump();  // Throws unless these are whole, valid characters.
+      documents.back() += text;
+    }
+    std::vector<std::string> documents;
+  } collector;
+  TextFile file(path);
+  read_documents(file, collector);
+  return collector.documents;
+}
+
+void run_text(std::string_view input) { documents_in(as_file(input, "corpus.txt")); }
+
+std::vector<std::string> text_seeds() {
+  const std::string wiki = "<doc id=\"1\" title=\"A\">\nOne &amp; two\r\n</doc>\n<doc id=\"2\">\n</doc>\n";
+  return {std::string(kSentence), "\xEF\xBB\xBFone\r\n\xE4\xB8", wiki, gzipped(wiki),
+          as_utf16(wiki),         "{\"text\": \"a\"}\n"};
+}
+
+/// A record that nlohmann/json reads must give the same text.
+void run_json_lines(std::string_view input) {
+  const std::vector<std::string> documents = documents_in(as_file(input, "corpus.jsonl"));
+  const bool repeats_key = input.find("\"text\"") != input.rfind("\"text\"");
+  // The library takes a NUL for the end.
+  if (repeats_key || input.find('\0') != std::string_view::npos) return;
+  const json record = json::parse(input, nullptr, /*allow_exceptions=*/false);
+  if (record.contains("text") && record["text"].is_string())
+    DS_ASSERT(documents == std::vector{record["text"].get<std::string>()});
+}
+
+std::vector<std::string> json_lines_seeds() {
+  return {R"({"id": -1.5e3, "meta": {"a": [true, null, "x"]}, "text": "a\n\"\u00e9\ud83d\ude00"})",
+          "{\"text\": \"\\ud83d\", \"score\": NaN}\r\n\n{\"text\": null}\n"};
+}
+
+/// A data file, then predictions for it.
+void run_squad(std::string_view input) {
+  static const WordPiece kTokenizer = synthetic_tokenizer();
+  constexpr int kLength = 16;
+  const std::vector<std::string_view> parts = parts_of(input, 2);
+  const Split split = parts[1].empty() ? Split::kTrain : Split::kEval;
+  const SquadDataset dataset = SquadDataset::of(
+      parse_squad({{"squad.json", std::string(parts[0])}}, split, {}), kTokenizer,
+      {.max_length = kLength, .doc_stride = 4, .max_query_length = 6, .max_answer_length = 4});
+  std::vector<AnswerSpan> spans;
+  for (std::int64_t index = 0; index < dataset.size(); ++index) {
+    const Window window = dataset.window(index);
+    DS_ASSERT(0 <= window.start_label && window.start_label <= window.end_label);
+    DS_ASSERT(window.end_label < std::ssize(window.ids) && window.ids.size() <= kLength);
+    const std::vector<float> logits(window.ids.begin(), window.ids.end());
+    spans.push_back(dataset.best_span(index, logits, logits));
+  }
+  DS_ASSERT(dataset.score(dataset.predictions(spans)).missing == 0 || split == Split::kTrain);
+  if (split == Split::kEval)
+    DS_ASSERT(dataset.score(read_predictions(as_file(parts[1], "predictions.json"))).f1 <= 100);
+}
+
+std::vector<std::string> squad_seeds() {
+  const std::string text = R"({"version": "v2.0", "data": [{"paragraphs": [{"context":
+    "caf\u00e9 \ud83d\ude00 someone found something in north harbor once . it was quiet .", "qas": [
+    {"id": "a", "question": "where?", "answers": [{"text": "north harbor", "answer_start": 34}]},
+    {"id": 2, "question": "who?", "answers": [], "is_impossible": true}]}]}]})";
+  return {text, as_utf16(text), joined({text, R"({"a": "the harbor", "2": ""})"})};
+}
+
+/// A corpus is tokenised in pieces, so a cut must change no id.
+template <class Tokenizer, class Ids>
+void check_tokens(const Tokenizer& tokenizer, std::string_view bytes, const Ids& ids_of) {
+  const std::string text = decode_text(std::string(bytes), "text");
+  const std::vector<std::int32_t> whole = ids_of(text);
+  DS_ASSERT(std::ranges::all_of(
+      whole, [&](std::int32_t id) { return 0 <= id && id < tokenizer.vocabulary_size(); }));
+  const std::size_t cut = tokenizer.last_cut(text);
+  std::vector<std::int32_t> pieces = ids_of(text.substr(0, cut));
+  std::ranges::copy(ids_of(text.substr(cut)), std::back_inserter(pieces));
+  DS_ASSERT(pieces == whole);
+}
+
+void run_wordpiece(std::string_view input) {
+  const WordPiece tokenizer =
+      WordPiece::load(as_folder(input, {"text", "vocab.txt", "tokenizer_config.json", "tokenizer.json"}));
+  check_tokens(tokenizer, parts_of(input, 1)[0], [&](const std::string& text) {
+    std::vector<std::int32_t> ids;
+    for (const Token& token : tokenizer.encode(text)) {
+      DS_ASSERT(0 <= token.begin && token.begin <= token.end && token.end <= std::ssize(text));
+      ids.push_back(token.id);
+    }
+    return ids;
+  });
+}
+
+std::vector<std::string> wordpiece_seeds() {
+  return {
+      joined({kSentence, "[PAD]\n[UNK]\n[CLS]\n[SEP]\r\nit\n'\ns\ncafe\n##s\n\u4e2d\n",
+              R"({"do_lower_case": true, "strip_accents": null})"}),
+      joined(
+          {kSentence, "",
+           R"({"tokenize_chinese_chars": false, "added_tokens_decoder": {"1": {"content": "x"}}})",
+           R"({"added_tokens": [], "model": {"type": "WordPiece", "vocab": {"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "It": 3}}})"})};
+}
+
+void run_bpe(std::string_view input) {
+  const Bpe tokenizer = Bpe::load(as_folder(input, {"text", "merges.txt", "tokenizer_config.json",
+                                                    "added_tokens.json", "vocab.json", "tokenizer.json"}));
+  check_tokens(tokenizer, parts_of(input, 1)[0],
+               [&](const std::string& text) { return tokenizer.encode(text); });
+}
+
+std::vector<std::string> bpe_seeds() {
+  const fs::path& folder = fresh_folder();
+  Bpe::bytes_only().save(folder);
+  json vocabulary = json::parse(content_of(folder / "vocab.json"));
+  vocabulary["ab"] = 257;
+  vocabulary["\u0120ab"] = 258;
+  const std::string whole = R"({"added_tokens": [{"id": 259, "content": "42 c", "normalized": true}],
+    "pre_tokenizer": {"type": "ByteLevel"}, "model": {"merges": [["a", "b"], ["\u0120", "ab"]], "vocab": )" +
+                            vocabulary.dump() + "}}";
+  return {joined({kSentence, "#version: 0.2\na b\r\n\u0120 ab\n",
+                  content_of(folder / "tokenizer_config.json"), R"({"s, ": 259})", vocabulary.dump()}),
+          joined({kSentence, "", "", "", "", whole})};
+}
+
+void run_cifar(std::string_view input) {
+  const std::array sources{as_file(input, "data_batch_1.bin").string()};
+  const Images images = read_cifar(sources, Split::kTrain, {});
+  DS_ASSERT(std::ssize(images.pixels) == images.size() * Images::kBytes &&
+            std::ranges::max(images.labels) < Images::kClasses);
+}
+
+std::vector<std::string> cifar_seeds() {
+  const std::string record(1 + Images::kBytes, '\3');
+  return {record, gzipped(record + record)};
+}
+
+constexpr std::uint64_t kKey = 1;
+constexpr std::string_view kCacheName = "squad-0000000000000001.cache";
+
+/// The records within the tables are not examined: a checksum vouches for them.
+void run_table_cache(std::string_view input) {
+  const config::Data options{.cache_dir = as_file(input, kCacheName).parent_path(), .require_cache = true};
+  for (const auto table : open_cache("squad", kKey, options, {}, {}).tables) std::ignore = hash_bytes(table);
+}
+
+std::vector<std::string> table_cache_seeds() {
+  const config::Data options{.cache_dir = fresh_folder()};
+  const auto bytes = std::as_bytes(std::span(kSentence));
+  open_cache("squad", kKey, options, {},
+             [&] { return CachedTables{.tables = {bytes, bytes.first(0), bytes.first(8)}}; });
+  return {content_of(options.cache_dir / kCacheName)};
+}
+
+/// The footer gets a checksum that fits, so that its numbers are believed.
+void run_token_cache(std::string_view input) {
+  std::string bytes(input);
+  if (bytes.size() >= sizeof(TokenFooter)) {
+    const std::uint64_t checksum =
+        hash_text(input.substr(input.size() - sizeof(TokenFooter), offsetof(TokenFooter, checksum)));
+    std::memcpy(&bytes[bytes.size() - sizeof checksum], &checksum, sizeof checksum);
+  }
+  const TokenFile file(as_file(bytes, "text.cache"), kKey);
+  std::ignore = file.tokens(0, file.size());
+  file.verify();
+}
+
+std::vector<std::string> token_cache_seeds() {
+  std::vector<std::string> seeds;
+  for (const std::int64_t vocabulary_size : {100, 100'000}) {
+    const config::Data options{.cache_dir = fresh_folder()};
+    const CachedTokens tokens =
+        open_token_cache(kKey, options, {}, {options.cache_dir, CacheUse::kInspect}, [&](Destination file) {
+          TokenWriter writer(std::move(file), kKey, vocabulary_size);
+          writer.append(std::vector<std::int32_t>(50, 7));
+          writer.finish({});
+        });
+    seeds.push_back(content_of(tokens.status.file));
+  }
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<Target> data_targets() {
+  return {{"text", run_text, text_seeds},
+          {"json_lines", run_json_lines, json_lines_seeds},
+          {"squad", run_squad, squad_seeds},
+          {"wordpiece", run_wordpiece, wordpiece_seeds},
+          {"bpe", run_bpe, bpe_seeds},
+          {"cifar", run_cifar, cifar_seeds},
+          {"table_cache", run_table_cache, table_cache_seeds},
+          {"token_cache", run_token_cache, token_cache_seeds}};
+}
+
+}  // namespace dstrain::fuzz
