@@ -1,3 +1,13 @@
 dstrain_library(monitor
-  SOURCES process.cpp progress.cpp records.cpp run_folder.cpp
-  USES dstrain_config nlohmann_json::nlohmann_json)
+  SOURCES appended_file.cpp claim.cpp csv_files.cpp event_file.cpp flops_profiler.cpp metrics_file.cpp monitors.cpp nvtx.cpp
+          peak_flops.cpp process.cpp progress.cpp records.cpp run_folder.cpp step_times.cpp
+  USES dstrain_config nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+# NVTX is headers only, and loads a profiler's library when there is one. Without them, ranges do nothing.
+if(DSTRAIN_HAS_CUDA)
+  find_path(DSTRAIN_NVTX_INCLUDE nvtx3/nvToolsExt.h
+            HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${wheel_libraries}/cu${cuda_major}/include)
+endif()
+if(DSTRAIN_NVTX_INCLUDE)
+  target_include_directories(dstrain_monitor SYSTEM PRIVATE ${DSTRAIN_NVTX_INCLUDE})
+endif()

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string_view>
+
+#include "base/files.h"
+
+namespace dstrain::monitor {
+
+/// A file that others read while it grows. It is created if it is missing. Throws SystemError, naming the
+/// file and the cause.
+class AppendedFile {
+ public:
+  explicit AppendedFile(fs::path path);
+
+  void write(std::string_view bytes);
+  /// Lets readers see what was written.
+  void flush();
+
+ private:
+  struct Close {
+    void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+  };
+
+  void check(bool succeeded) const;
+
+  fs::path path_;
+  std::unique_ptr<std::FILE, Close> file_;
+};
+
+}  // namespace dstrain::monitor

@@ -1,0 +1,63 @@
+#include "monitor/claim.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <random>
+
+#include "base/error.h"
+#include "monitor/appended_file.h"
+
+namespace dstrain::monitor {
+namespace {
+
+constexpr std::int64_t kLongestNote = 1 << 16;
+
+/// Tells a run from those that had its path before.
+std::string id_of(const fs::path& run) {
+  const fs::path file = run / ".monitor_id";
+  if (!fs::exists(file)) {
+    std::random_device random;
+    write_file_atomically(file, fmt::format("{:08x}{:08x}\n", random(), random()));
+  }
+  return read_file(file, kLongestNote);
+}
+
+/// Of the jobs that try at once, one succeeds.
+bool create_first(const fs::path& path, const std::string& content) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0 && errno == EEXIST) return false;
+  if (descriptor < 0) throw SystemError("cannot write {}: {}", path.string(), last_system_error());
+  close(descriptor);
+  AppendedFile file(path);
+  file.write(content);
+  file.flush();
+  return true;
+}
+
+bool try_to_claim(const fs::path& folder, const SinkFormat& format, const fs::path& run) {
+  if (fs::exists(folder) && !fs::is_directory(folder)) return false;
+  fs::create_directories(folder);
+  // The path tells a run from its copies. It is relative, so that the two folders can be moved together.
+  const std::string identity = fs::relative(run, folder).string() + "\n" + id_of(run);
+  const fs::path owner = folder / fmt::format("{}.owner", format.section);
+  if (fs::exists(owner)) return read_file(owner, kLongestNote) == identity;
+  const bool is_in_use = std::ranges::any_of(fs::directory_iterator(folder), [&](const fs::path& file) {
+    return format.is_output(file.filename());
+  });
+  return !is_in_use && create_first(owner, identity);
+}
+
+}  // namespace
+
+fs::path claim_folder(const fs::path& wanted, const SinkFormat& format, const fs::path& run_folder) {
+  const fs::path run = fs::canonical(run_folder);
+  fs::path folder = wanted;
+  for (int number = 1; !try_to_claim(folder, format, run); ++number)
+    folder = wanted / (run.filename().string() + (number == 1 ? "" : fmt::format("-{}", number)));
+  return folder;
+}
+
+}  // namespace dstrain::monitor

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "monitor/sink.h"
+
+namespace dstrain::monitor {
+
+/// The folder in which a monitor of the run in `run_folder` may replace files: `wanted`, unless another run
+/// or program got there first, and otherwise a folder inside it that is named after the run. Every launch of
+/// a run gets the same one. A copy is another run, and so is one that was removed and begun again.
+fs::path claim_folder(const fs::path& wanted, const SinkFormat& format, const fs::path& run_folder);
+
+}  // namespace dstrain::monitor

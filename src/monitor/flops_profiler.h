@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "config/config.h"
+#include "monitor/appended_file.h"
+#include "monitor/records.h"
+
+namespace dstrain::monitor {
+
+/// One block's part in one step, over all ranks.
+struct BlockWork {
+  std::string name;
+  std::int64_t parameters = 0;
+  double forward_flops = 0;
+  double backward_flops = 0;
+};
+
+/// The flops_profiler section at work: a profile of one step, and the mean rate of that and all later ones.
+class FlopsProfiler {
+ public:
+  /// Throws InputError if the output file cannot be written. It changes no file.
+  static void check(const config::Monitors::Flops& options);
+
+  /// `config` must outlive it. Throws InputError if the output file cannot be written.
+  FlopsProfiler(const config::Config& config, std::string device_name);
+
+  void record(const StepRecord& step, std::span<const BlockWork> blocks);
+
+ private:
+  [[nodiscard]] std::string profile(const StepRecord& step, std::span<const BlockWork> blocks) const;
+  [[nodiscard]] std::string achievement(double flops, double ms) const;
+  void publish(const std::string& text);
+
+  const config::Config* config_;
+  std::string device_name_;
+  std::optional<AppendedFile> file_;
+  std::int64_t steps_seen_ = 0;  ///< In this launch.
+  // From the profiled step on.
+  std::int64_t first_step_ = 0;
+  double flops_ = 0;
+  double ms_ = 0;
+};
+
+}  // namespace dstrain::monitor

@@ -1,0 +1,146 @@
+#include "monitor/monitors.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "monitor/claim.h"
+#include "monitor/metrics_file.h"
+
+namespace dstrain::monitor {
+namespace {
+
+double now_s() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+/// metrics.jsonl does not tell an infinity from NaN, so neither do its views.
+Event::Scalar scalar(std::string tag, double value) {
+  return {std::move(tag),
+          std::isfinite(value) ? static_cast<float>(value) : std::numeric_limits<float>::quiet_NaN()};
+}
+
+Event event_of(const StepRecord& step, bool shows_scale, double time_s) {
+  Event event{step.samples, time_s};
+  const auto add = [&](const char* name, double value) {
+    event.scalars.push_back(scalar(fmt::format("Train/Samples/{}", name), value));
+  };
+  add("train_loss", step.loss);
+  add("lr", step.lr);
+  if (shows_scale) add("loss_scale", step.loss_scale);
+  add("grad_norm", step.grad_norm);
+  add("step_ms", step.step_ms);
+  if (step.routing) {
+    add("aux_loss", step.routing->aux_loss);
+    add("dropped_fraction", step.routing->dropped_fraction);
+  }
+  if (const std::optional<Breakdown>& time = step.breakdown) {
+    add("elapsed_time_ms_forward", time->forward_ms);
+    add("elapsed_time_ms_backward", time->backward_ms + time->reduce_ms);
+    add("elapsed_time_ms_backward_inner", time->backward_ms);
+    add("elapsed_time_ms_backward_allreduce", time->reduce_ms);
+    add("elapsed_time_ms_step", time->update_ms);
+  }
+  return event;
+}
+
+Event event_of(const tasks::Evaluation& evaluation, std::int64_t samples, double time_s) {
+  Event event{samples, time_s};
+  for (auto [name, score] : evaluation.scores) {
+    // It was read from a file, and goes into a file's name and a spreadsheet's cell.
+    std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+    event.scalars.push_back(scalar("Eval/Samples/" + name, score));
+  }
+  return event;
+}
+
+double seconds_of(const StepRecord& step) { return std::isfinite(step.step_ms) ? step.step_ms / 1000 : 0; }
+
+}  // namespace
+
+void require_writable(const fs::path& folder, std::string_view key) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK | X_OK) == 0) return;
+  const std::string cause = error ? error.message() : last_system_error();
+  throw InputError("cannot write to {}: {}. Choose another {}", folder.string(), cause, key);
+}
+
+void Monitors::check(const config::Monitors& config) {
+  if (config.tensorboard) require_writable(*config.tensorboard, "tensorboard.output_path or job_name");
+  if (config.csv) require_writable(*config.csv, "csv_monitor.output_path or job_name");
+}
+
+Monitors::Monitors(const config::Config& config, const fs::path& metrics)
+    : shows_scale_(config.precision.parameters == DType::kFloat16) {
+  const config::Monitors& wanted = config.monitors;
+  if (!wanted.tensorboard && !wanted.csv) return;
+  check(wanted);
+  try {
+    if (wanted.tensorboard) open(*wanted.tensorboard, tensorboard_format(), config.train.output_dir);
+    if (wanted.csv) open(*wanted.csv, csv_format(), config.train.output_dir);
+    if (fs::exists(metrics)) replay(metrics);
+    for (const Output& output : outputs_) output.sink->flush();
+  } catch (const std::runtime_error& error) {
+    throw InputError("a monitor cannot start: {}. Give it another output_path, or disable it", error.what());
+  }
+}
+
+void Monitors::open(const fs::path& wanted, const SinkFormat& format, const fs::path& run_folder) {
+  const fs::path folder = claim_folder(wanted, format, run_folder);
+  log::info("{}: writing to {}{}", format.section, folder.string(),
+            folder == wanted ? "" : ", since the folder above it holds another run");
+  outputs_.push_back({format.section, format.open(folder)});
+}
+
+// The earlier steps get the times that they would have had if the run had never stopped.
+void Monitors::replay(const fs::path& metrics) {
+  double time_s = now_s();
+  read_metrics(metrics, {[&](const StepRecord& step) { time_s -= seconds_of(step); },
+                         [](std::int64_t, const tasks::Evaluation&) {}});
+  const auto write = [&](const Event& event) {
+    for (const Output& output : outputs_) output.sink->write(event);
+  };
+  read_metrics(metrics, {[&](const StepRecord& step) {
+                           samples_ = step.samples;
+                           time_s += seconds_of(step);
+                           write(event_of(step, shows_scale_, time_s));
+                         },
+                         [&](std::int64_t step, const tasks::Evaluation& evaluation) {
+                           last_evaluated_ = step;
+                           write(event_of(evaluation, samples_, time_s));
+                         }});
+}
+
+void Monitors::record(const StepRecord& step) {
+  samples_ = step.samples;
+  if (!outputs_.empty()) publish(event_of(step, shows_scale_, now_s()));
+}
+
+void Monitors::record(std::int64_t step, const tasks::Evaluation& evaluation) {
+  if (std::exchange(last_evaluated_, step) != step) publish(event_of(evaluation, samples_, now_s()));
+}
+
+// Nothing is held back, because a job that fails ends without running destructors.
+void Monitors::publish(const Event& event) {
+  for (Output& output : outputs_) {
+    try {
+      output.sink->write(event);
+      output.sink->flush();
+    } catch (const SystemError& error) {
+      log::warn("{} stops here, and training goes on: {}. metrics.jsonl has every step", output.section,
+                error.what());
+      output.sink.reset();
+    }
+  }
+  std::erase_if(outputs_, [](const Output& output) { return !output.sink; });
+}
+
+}  // namespace dstrain::monitor

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "config/config.h"
+#include "monitor/records.h"
+#include "monitor/sink.h"
+
+namespace dstrain::monitor {
+
+/// Creates `folder`, and throws InputError, naming the config's `key`, unless files can be written in it.
+void require_writable(const fs::path& folder, std::string_view key);
+
+/// The tensorboard and csv_monitor sections at work. Their files are a view of metrics.jsonl: each launch
+/// writes them again from it, so they hold every step once however the last launch ended.
+class Monitors {
+ public:
+  /// Throws InputError if a monitor cannot write. It changes no run's files.
+  static void check(const config::Monitors& config);
+
+  /// Throws InputError if a monitor cannot write. One that fails later is given up, with a warning.
+  Monitors(const config::Config& config, const fs::path& metrics);
+
+  void record(const StepRecord& step);
+  /// `step` is the last that was recorded.
+  void record(std::int64_t step, const tasks::Evaluation& evaluation);
+
+ private:
+  struct Output {
+    const char* section;
+    std::unique_ptr<Sink> sink;
+  };
+
+  void open(const fs::path& wanted, const SinkFormat& format, const fs::path& run_folder);
+  void replay(const fs::path& metrics);
+  void publish(const Event& event);
+
+  bool shows_scale_;
+  std::vector<Output> outputs_;
+  std::int64_t samples_ = 0;
+  std::int64_t last_evaluated_ = 0;
+};
+
+}  // namespace dstrain::monitor

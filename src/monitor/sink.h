@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace dstrain::monitor {
+
+/// The values of one step or evaluation.
+struct Event {
+  struct Scalar {
+    std::string tag;  ///< Letters, digits and underscores, in parts that slashes divide.
+    float value = 0;
+  };
+
+  std::int64_t samples = 0;  ///< The x axis, as in DeepSpeed.
+  double time_s = 0;         ///< Since 1970.
+  std::vector<Scalar> scalars;
+};
+
+/// A monitor's files. Throws SystemError or a file system error.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  virtual void write(const Event& event) = 0;
+  virtual void flush() = 0;
+};
+
+/// A kind of monitor.
+struct SinkFormat {
+  const char* section;  ///< Of the config.
+  /// Whether a file of this name holds such a monitor's values, whichever program wrote it.
+  bool (*is_output)(const std::string& name);
+  /// Starts afresh in a folder that belongs to this run, discarding what earlier launches wrote.
+  std::unique_ptr<Sink> (*open)(const fs::path& folder);
+};
+
+SinkFormat tensorboard_format();
+SinkFormat csv_format();
+
+}  // namespace dstrain::monitor
