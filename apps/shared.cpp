@@ -11,6 +11,7 @@ namespace dstrain::app {
 config::Settings load_settings(const comm::World& world, const config::Request& request) {
   std::unique_ptr<config::Settings> settings;
   world.together([&] { settings = std::make_unique<config::Settings>(request, models::catalog()); });
+  world.limit_silence(settings->config().train.timeout_s);
   for (const std::string& warning : settings->warnings()) log::warn("{}", warning);
   return std::move(*settings);
 }

@@ -1,8 +1,14 @@
+# The watchdog's parts that know nothing of tensors or MPI.
+dstrain_library(heartbeat SOURCES activity.cpp judge.cpp link.cpp sockets.cpp USES dstrain_base)
+
 dstrain_library(comm TORCH
-  SOURCES cpu_allocator.cpp cpu_device.cpp device.cpp group.cpp mpi_calls.cpp mpi_group.cpp placement.cpp versions.cpp world.cpp
-  USES dstrain_kernels MPI::MPI_CXX)
+  SOURCES collective_log.cpp cpu_allocator.cpp cpu_device.cpp device.cpp group.cpp mpi_calls.cpp mpi_group.cpp placement.cpp
+          versions.cpp watchdog.cpp world.cpp
+  USES dstrain_heartbeat dstrain_kernels MPI::MPI_CXX)
 
 if(DSTRAIN_HAS_CUDA)
+  target_sources(dstrain_heartbeat PRIVATE stamp.cu)
+  target_link_libraries(dstrain_heartbeat PUBLIC cuda::runtime)
   target_sources(dstrain_comm PRIVATE cuda_device.cpp nccl_group.cpp)
   target_link_libraries(dstrain_comm PUBLIC torch::cuda)
 else()

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "comm/activity.h"
 #include "comm/backends.h"
 #include "comm/cpu_allocator.h"
 #include "comm/mpi_group.h"
@@ -17,6 +18,7 @@ namespace {
 class ClockMarker final : public Marker {
  public:
   void wait() const override {}
+  [[nodiscard]] bool is_reached() const override { return true; }
   [[nodiscard]] double ms_since(const Marker& earlier) const override {
     return std::chrono::duration<double, std::milli>(time_ - dynamic_cast<const ClockMarker&>(earlier).time_)
         .count();
@@ -51,6 +53,7 @@ class CpuDevice final : public Device {
   }
 
   void wait(Ticket ticket) override {
+    activity::note_progress();
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return finished_ >= static_cast<std::int64_t>(ticket) || failure_; });
     if (failure_) std::rethrow_exception(failure_);

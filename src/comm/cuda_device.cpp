@@ -14,6 +14,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "comm/activity.h"
 #include "comm/backends.h"
 #include "comm/memory.h"
 #include "comm/nccl_group.h"
@@ -24,24 +25,29 @@ namespace {
 
 class EventMarker final : public Marker {
  public:
-  EventMarker(const Groups& groups, double timeout_s) : groups_(&groups), timeout_s_(timeout_s) {
+  EventMarker(const Groups& groups, double timeout_s)
+      : groups_(&groups), timeout_s_(timeout_s), step_(activity::step()) {
     event_.record();
   }
 
   // Polled, because a blocking wait would never return from a collective whose peer has gone.
   void wait() const override {
-    const auto began = std::chrono::steady_clock::now();
-    while (!event_.query()) {
+    // The host runs ahead, and the step that matters if this stalls is the one that it is waiting for.
+    const std::int64_t issued_step = activity::note_step(step_);
+    activity::Patience patience(timeout_s_);
+    while (!is_reached()) {
       groups_->check_health();
-      if (std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() > timeout_s_) {
-        throw SystemError(
-            "the GPU did not finish its work within train.timeout_s ({} s): another rank has stopped or "
-            "cannot be reached",
-            timeout_s_);
+      if (!patience.lasts()) {
+        if (groups_->world().size() > 1) throw patience.error();
+        throw SystemError("the GPU did not finish its work within train.timeout_s ({} s)", timeout_s_);
       }
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
+    activity::note_step(issued_step);
+    activity::note_progress();
   }
+
+  [[nodiscard]] bool is_reached() const override { return event_.query(); }
 
   [[nodiscard]] double ms_since(const Marker& earlier) const override {
     return dynamic_cast<const EventMarker&>(earlier).event_.elapsed_time(event_);
@@ -51,6 +57,7 @@ class EventMarker final : public Marker {
   at::cuda::CUDAEvent event_{cudaEventDefault};
   const Groups* groups_;
   double timeout_s_;
+  std::int64_t step_;
 };
 
 class CudaDevice final : public Device {
@@ -58,6 +65,8 @@ class CudaDevice final : public Device {
   CudaDevice(const World& world, const config::Config& config, c10::DeviceIndex index)
       : index_(index),
         debug_(config.debug),
+        // A replay makes no calls for comms_logger to time.
+        captures_(config.debug.cuda_graphs && !config.monitors.collectives.enabled),
         timeout_s_(config.train.timeout_s),
         // A graph cannot be captured on the default stream. Collectives get the higher priority: other ranks
         // wait.
@@ -98,6 +107,7 @@ class CudaDevice final : public Device {
   // Work from before the last join needs no wait, and must get none: a capture cannot wait for an outside
   // event.
   void wait(Ticket ticket) override {
+    activity::note_progress();
     const auto number = static_cast<std::int64_t>(ticket);
     if (number > joined_) finished_[number - joined_ - 1].block(main_);
   }
@@ -108,7 +118,7 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] std::function<void()> capture(const std::function<void()>& issue) override {
-    if (!debug_.cuda_graphs) return issue;
+    if (!captures_) return issue;
     join();
     // Held here as well as by the caller, so that a capture that throws is not torn down while it is still
     // open.
@@ -147,6 +157,7 @@ class CudaDevice final : public Device {
 
   c10::DeviceIndex index_;
   config::Debug debug_;
+  bool captures_;
   double timeout_s_;
   c10::cuda::CUDAStream main_;
   c10::cuda::CUDAStream side_;
@@ -225,6 +236,9 @@ std::unique_ptr<Device> open_gpu(const World& world, const config::Config& confi
     set_numerics(config.train.deterministic);
     at::globalContext().lazyInitDevice(at::kCUDA);
     c10::cuda::set_device(device, /*force=*/true);
+    // What an earlier run of this process left is neither in the way nor counted.
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    c10::cuda::CUDACachingAllocator::resetPeakStats(device);
     const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(device);
     const std::string name = static_cast<const char*>(gpu.name);
     if (config.precision.parameters == DType::kBFloat16 && gpu.major < 8) {

@@ -12,6 +12,7 @@
 
 #include "base/log.h"
 #include "comm/backends.h"
+#include "comm/collective_log.h"
 #include "comm/tensors.h"
 
 namespace dstrain::comm {
@@ -38,6 +39,12 @@ std::optional<int> cpu_quota() {
 
 }  // namespace
 
+Device::Device() = default;
+
+Device::~Device() {
+  if (world_ != nullptr) world_->unlimit_waits();
+}
+
 // LibTorch's own pinned allocator rounds each size up to a power of two, which could waste half of a host.
 at::Tensor Device::host_memory(std::int64_t count, DType dtype, bool pinned) const {
   const auto bytes = static_cast<std::size_t>(count * bytes_of(dtype));
@@ -49,6 +56,12 @@ at::Tensor Device::host_memory(std::int64_t count, DType dtype, bool pinned) con
     munmap(memory, bytes);
   };
   return at::from_blob(address, {count}, release, at::dtype(scalar_type(dtype)));
+}
+
+void Device::report_collectives() {
+  if (!log_) return;
+  join();
+  log_->report();
 }
 
 std::vector<Seat> gather_seats(const World& world, const std::string& id, const std::string& label) {
@@ -97,11 +110,18 @@ std::unique_ptr<Device> open_device(const World& world, const config::Config& co
         "rank {} on {} sees no GPU, but other ranks do. Give every rank one, or --set train.device=cpu",
         without_gpu, hosts[without_gpu]);
   }
-  if (gpu) return open_gpu(world, config, *gpu);
-  if (wanted == config::Train::Device::kAuto) {
+  if (!gpu && wanted == config::Train::Device::kAuto) {
     log::warn("running on the CPU: {}. Set train.device to \"cpu\" if that is what you want", survey.problem);
   }
-  return open_cpu(world, config);
+  world.note_step(0);
+  world.limit_waits(config.train.timeout_s);
+  std::unique_ptr<Device> device = gpu ? open_gpu(world, config, *gpu) : open_cpu(world, config);
+  device->world_ = &world;
+  if (config.monitors.collectives.enabled) {
+    device->log_ = std::make_unique<CollectiveLog>(*device, config.monitors.collectives);
+    device->groups().record_in(*device->log_);
+  }
+  return device;
 }
 
 }  // namespace dstrain::comm

@@ -21,6 +21,7 @@ class Marker {
   virtual ~Marker() = default;
   /// Blocks the host until the device gets there. Throws SystemError after train.timeout_s.
   virtual void wait() const = 0;
+  [[nodiscard]] virtual bool is_reached() const = 0;
   /// Both markers must have been reached.
   [[nodiscard]] virtual double ms_since(const Marker& earlier) const = 0;
 };
@@ -30,7 +31,10 @@ class Marker {
 /// which forgets to wait is wrong there too, where tests can see it.
 class Device {
  public:
-  virtual ~Device() = default;
+  Device();
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device();
 
   [[nodiscard]] virtual at::Device torch_device() const = 0;
   [[nodiscard]] virtual std::string name() const = 0;
@@ -61,15 +65,23 @@ class Device {
   virtual void seed_library_kernels(std::uint64_t /*seed*/) {}
   /// The most device memory held so far. 0 on the CPU.
   [[nodiscard]] virtual std::int64_t peak_bytes() const { return 0; }
+  /// Prints what comms_logger asks for, when the work is done.
+  void report_collectives();
 
  private:
+  friend std::unique_ptr<Device> open_device(const World& world, const config::Config& config);
+
   /// Returns the function that unpins it.
   [[nodiscard]] virtual std::function<void()> pin(void* /*address*/, std::size_t /*bytes*/) const {
     return [] {};
   }
+
+  const World* world_ = nullptr;
+  std::unique_ptr<CollectiveLog> log_;
 };
 
-/// Chooses each rank's device, prints the map, and connects the ranks. Collective.
+/// Chooses each rank's device, prints the map, and connects the ranks. train.timeout_s limits `world`'s waits
+/// from here until the device is closed. Collective.
 std::unique_ptr<Device> open_device(const World& world, const config::Config& config);
 
 }  // namespace dstrain::comm

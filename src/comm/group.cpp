@@ -1,6 +1,8 @@
 #include "comm/group.h"
 
 #include "base/error.h"
+#include "comm/activity.h"
+#include "comm/collective_log.h"
 
 namespace dstrain::comm {
 namespace {
@@ -24,14 +26,40 @@ class LoneRank final : public Group {
 
 }  // namespace
 
+void Group::all_reduce(const at::Tensor& flat) {
+  issue(Collective::kAllReduce, bytes_of_passes(flat, 2), [&] { run_all_reduce(flat); });
+}
+
+void Group::reduce_scatter(const at::Tensor& flat) {
+  issue(Collective::kReduceScatter, bytes_of_passes(flat, 1), [&] { run_reduce_scatter(flat); });
+}
+
+void Group::all_gather(const at::Tensor& flat) {
+  issue(Collective::kAllGather, bytes_of_passes(flat, 1), [&] { run_all_gather(flat); });
+}
+
 void Group::all_to_all(const at::Tensor& outgoing, at::IntArrayRef outgoing_rows, const at::Tensor& incoming,
                        at::IntArrayRef incoming_rows) {
   DS_ASSERT(outgoing_rows.size() == incoming_rows.size() && std::ssize(outgoing_rows) % size_ == 0);
   const std::vector<at::Tensor> runs = outgoing.split_with_sizes(outgoing_rows);
+  std::int64_t bytes = 0;
   for (int run = 0; run < std::ssize(runs); ++run) {
-    if (run % size_ != index_) bytes_sent_ += static_cast<std::int64_t>(runs[run].nbytes());
+    if (run % size_ != index_) bytes += static_cast<std::int64_t>(runs[run].nbytes());
   }
-  run_all_to_all(runs, incoming.split_with_sizes(incoming_rows));
+  issue(Collective::kAllToAll, bytes,
+        [&] { run_all_to_all(runs, incoming.split_with_sizes(incoming_rows)); });
+}
+
+void Group::announce(Collective kind) { activity::note_collective(kind); }
+
+void Group::issue(Collective kind, std::int64_t bytes, const std::function<void()>& run) {
+  bytes_sent_ += bytes;
+  if (size_ > 1) announce(kind);
+  return log_ == nullptr ? run() : log_->record(kind, bytes, run);
+}
+
+std::int64_t Group::bytes_of_passes(const at::Tensor& flat, int passes) const {
+  return passes * flat.numel() * flat.element_size() * (size_ - 1) / size_;
 }
 
 Groups::Groups(std::unique_ptr<Group> world, int ep_size)
@@ -56,6 +84,13 @@ std::int64_t Groups::bytes_sent() const {
 void Groups::check_health() const {
   world_->check_health();
   for (const std::unique_ptr<Group>& group : smaller_) group->check_health();
+}
+
+void Groups::record_in(CollectiveLog& log) const {
+  world_->log_ = &log;
+  for (const std::unique_ptr<Group>& group : smaller_) {
+    if (group->size() > 1) group->log_ = &log;
+  }
 }
 
 }  // namespace dstrain::comm

@@ -4,11 +4,16 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "comm/collective.h"
+
 namespace dstrain::comm {
+
+class CollectiveLog;
 
 /// Ranks that exchange training tensors: over NCCL on GPUs, over MPI on CPUs.
 ///
@@ -28,20 +33,11 @@ class Group {
   }
   [[nodiscard]] std::int64_t first_of_mine(std::int64_t count) const { return count / size_ * index_; }
 
-  void all_reduce(const at::Tensor& flat) {
-    count_passes(flat, 2);
-    run_all_reduce(flat);
-  }
+  void all_reduce(const at::Tensor& flat);
   /// Leaves the sum in `mine(flat)`, and the rest unspecified.
-  void reduce_scatter(const at::Tensor& flat) {
-    count_passes(flat, 1);
-    run_reduce_scatter(flat);
-  }
+  void reduce_scatter(const at::Tensor& flat);
   /// Fills `flat` with each rank's `mine(flat)`.
-  void all_gather(const at::Tensor& flat) {
-    count_passes(flat, 1);
-    run_all_gather(flat);
-  }
+  void all_gather(const at::Tensor& flat);
 
   /// Cuts both tensors into runs of rows. Run i of `outgoing` goes to rank i modulo `size`, and run i of
   /// `incoming` comes from there.
@@ -55,9 +51,13 @@ class Group {
   /// call.
   [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
 
+ protected:
+  using Runs = std::span<const at::Tensor>;
+
+  [[nodiscard]] int index() const { return index_; }
+
  private:
   friend class Groups;
-  using Runs = std::span<const at::Tensor>;
 
   /// The group of the ranks that give the same `colour`, in their present order. Collective.
   [[nodiscard]] virtual std::unique_ptr<Group> split(int colour, int index, int size) = 0;
@@ -65,14 +65,16 @@ class Group {
   virtual void run_all_reduce(const at::Tensor& flat) = 0;
   virtual void run_reduce_scatter(const at::Tensor& flat) = 0;
   virtual void run_all_gather(const at::Tensor& flat) = 0;
+  /// Tells the watchdog, at the time that the collective which comes next really begins.
+  virtual void announce(Collective kind);
 
-  void count_passes(const at::Tensor& flat, int passes) {
-    bytes_sent_ += passes * flat.numel() * flat.element_size() * (size_ - 1) / size_;
-  }
+  void issue(Collective kind, std::int64_t bytes, const std::function<void()>& run);
+  [[nodiscard]] std::int64_t bytes_of_passes(const at::Tensor& flat, int passes) const;
 
   int index_;
   int size_;
   std::atomic<std::int64_t> bytes_sent_ = 0;
+  CollectiveLog* log_ = nullptr;
 };
 
 /// The groups that one rank belongs to.
@@ -89,6 +91,8 @@ class Groups {
 
   [[nodiscard]] std::int64_t bytes_sent() const;
   void check_health() const;
+  /// `log` must outlive the last collective.
+  void record_in(CollectiveLog& log) const;
 
  private:
   Group* subgroup(int colour, int index, int size);

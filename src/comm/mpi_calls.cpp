@@ -15,6 +15,22 @@ namespace {
 std::mutex lock;
 std::atomic<int> pending;
 
+bool completes(MPI_Request& request, const std::function<bool()>& keeps_waiting) {
+  using namespace std::chrono_literals;
+  const auto began = std::chrono::steady_clock::now();
+  for (int done = 0;;) {
+    call([&] { return MPI_Test(&request, &done, MPI_STATUS_IGNORE); });
+    if (done != 0) return true;
+    if (!keeps_waiting()) return false;
+    const auto waited = std::chrono::steady_clock::now() - began;
+    if (waited < 200us) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(waited < 1s ? 50us : 500us);
+    }
+  }
+}
+
 }  // namespace
 
 void call(const std::function<int()>& action) {
@@ -27,35 +43,25 @@ void call(const std::function<int()>& action) {
   throw SystemError("MPI failed: {}", text.data());
 }
 
-bool finishes_within(double timeout_s, const std::function<int(MPI_Request*)>& start) {
-  using namespace std::chrono_literals;
-  const auto began = std::chrono::steady_clock::now();
-  MPI_Request request = MPI_REQUEST_NULL;
+bool finish(std::span<MPI_Request> requests, activity::Patience& patience) {
   ++pending;
-  call([&] { return start(&request); });
-  for (int done = 0;;) {
-    call([&] { return MPI_Test(&request, &done, MPI_STATUS_IGNORE); });
-    if (done != 0) break;
-    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - began;
-    if (waited.count() > timeout_s) return false;
-    if (waited < 200us) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(waited < 1s ? 50us : 500us);
-    }
+  for (MPI_Request& request : requests) {
+    if (!completes(request, [&] { return patience.lasts(); })) return false;
+    patience.renew();
+    activity::note_progress();
   }
   --pending;
   return true;
 }
 
-void finish(const std::function<int(MPI_Request*)>& start) {
-  static_cast<void>(finishes_within(kForever, start));
-}
-
-SystemError timeout_error(std::string_view what, double timeout_s) {
-  return SystemError(
-      "{} got no answer within train.timeout_s ({} s): another rank has stopped or cannot be reached", what,
-      timeout_s);
+bool finishes_within(double timeout_s, const std::function<int(MPI_Request*)>& start) {
+  activity::RunningClock clock;
+  MPI_Request request = MPI_REQUEST_NULL;
+  ++pending;
+  call([&] { return start(&request); });
+  if (!completes(request, [&] { return clock.read(1) <= timeout_s; })) return false;
+  --pending;
+  return true;
 }
 
 bool is_busy() { return pending > 0; }

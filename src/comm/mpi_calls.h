@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
-#include <string_view>
+#include <span>
 
-#include "base/error.h"
+#include "comm/activity.h"
 
 /// The only way into MPI after start-up. The main thread and the CPU's side thread both communicate, so every
 /// call takes one lock (which is all that MPI_THREAD_SERIALIZED asks), and nothing blocks while holding it.
@@ -18,14 +18,13 @@ inline constexpr double kForever = std::numeric_limits<double>::infinity();
 /// Makes one call that does not wait for other ranks. Throws SystemError if it fails.
 void call(const std::function<int()>& action);
 
-/// Starts a nonblocking operation and waits for it, sleeping rather than spinning, since ranks often
-/// outnumber cores. Returns false if it is still pending after `timeout_s`; its buffers must then outlive the
+/// Waits for nonblocking operations, sleeping rather than spinning, since ranks often outnumber cores. Each
+/// one that ends renews `patience`. Returns false if that runs out; their buffers must then outlive the
 /// process.
+[[nodiscard]] bool finish(std::span<MPI_Request> requests, activity::Patience& patience);
+
+/// The same for one operation, which `start` begins, with a limit that no watchdog lifts.
 [[nodiscard]] bool finishes_within(double timeout_s, const std::function<int(MPI_Request*)>& start);
-
-void finish(const std::function<int(MPI_Request*)>& start);
-
-SystemError timeout_error(std::string_view what, double timeout_s);
 
 /// Whether any thread has an operation pending.
 bool is_busy();

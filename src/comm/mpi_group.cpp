@@ -1,5 +1,8 @@
 #include "comm/mpi_group.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "comm/mpi_calls.h"
 #include "comm/tensors.h"
 #include "kernels/flat.h"
@@ -7,22 +10,21 @@
 namespace dstrain::comm {
 namespace {
 
-/// One run of rows for each rank, as MPI describes them. They lie end to end.
-struct Round {
-  explicit Round(std::span<const at::Tensor> runs) {
-    std::int64_t offset = 0;
-    for (const at::Tensor& run : runs) {
-      if (offset == 0) start = run.data_ptr();  // An empty tensor has no address.
-      offsets.push_back(mpi::count(offset));
-      bytes.push_back(mpi::count(static_cast<std::int64_t>(run.nbytes())));
-      offset += bytes.back();
-    }
-  }
+/// Open MPI sends this much over TCP without asking first. For more it awaits the receiver's consent, which
+/// queues behind the data that is going the other way, so that a link carries one direction at a time.
+constexpr std::size_t kMessageBytes = 64'000;
 
-  void* start = nullptr;
-  std::vector<int> offsets;
-  std::vector<int> bytes;
-};
+/// `flat` in parts as even as whole `unit`s allow.
+std::vector<at::Tensor> cut(const at::Tensor& flat, int parts, std::int64_t unit = 1) {
+  const auto edge = [&](int part) { return flat.numel() / unit * part / parts * unit; };
+  std::vector<at::Tensor> runs(parts);
+  for (int part = 0; part < parts; ++part) runs[part] = flat.slice(0, edge(part), edge(part + 1));
+  return runs;
+}
+
+bool suits_kernel(const at::Tensor& flat) {
+  return flat.scalar_type() != at::kDouble && flat.numel() % kernels::kPack == 0;
+}
 
 // MPI's own reductions know no 16-bit floats and promise no order, so MPI only moves the bytes.
 class MpiGroup final : public Group {
@@ -34,78 +36,80 @@ class MpiGroup final : public Group {
   // The communicator lasts until MPI ends. Freeing it is collective, and so could hang a job that is failing.
   [[nodiscard]] std::unique_ptr<Group> split(int colour, int index, int size) override {
     MPI_Comm part = MPI_COMM_NULL;
+    activity::note_collective(Collective::kConnection);
     mpi::call([&] { return MPI_Comm_split(communicator_, colour, index, &part); });
     return std::make_unique<MpiGroup>(part, index, size, timeout_s_);
   }
 
-  void run_all_to_all(std::span<const at::Tensor> outgoing, std::span<const at::Tensor> incoming) override {
-    for (std::size_t first = 0; first < outgoing.size(); first += size()) {
-      const Round out(outgoing.subspan(first, size()));
-      const Round in(incoming.subspan(first, size()));
-      const bool exchanged =
-          exchange("an all-to-all", {outgoing[first], incoming[first]}, [&](MPI_Request* request) {
-            return MPI_Ialltoallv(out.start, out.bytes.data(), out.offsets.data(), MPI_BYTE, in.start,
-                                  in.bytes.data(), in.offsets.data(), MPI_BYTE, communicator_, request);
-          });
-      if (!exchanged) incoming[first].copy_(outgoing[first]);
+  void run_all_to_all(Runs outgoing, Runs incoming) override {
+    for (std::size_t run = index(); run < outgoing.size(); run += size()) {
+      if (outgoing[run].nbytes() > 0)
+        std::memcpy(incoming[run].data_ptr(), outgoing[run].data_ptr(), outgoing[run].nbytes());
     }
+    exchange(outgoing, incoming);
   }
 
   void run_all_reduce(const at::Tensor& flat) override {
-    if (flat.numel() % (std::int64_t{size()} * kernels::kPack) == 0) {
-      run_reduce_scatter(flat);
-      run_all_gather(flat);
-      return;
+    const std::vector<at::Tensor> parts = cut(flat, size(), suits_kernel(flat) ? kernels::kPack : 1);
+    reduce(parts);
+    gather(parts);
+  }
+  void run_reduce_scatter(const at::Tensor& flat) override { reduce(cut(flat, size())); }
+  void run_all_gather(const at::Tensor& flat) override { gather(cut(flat, size())); }
+
+  /// Leaves the sum of all ranks' in this rank's part.
+  void reduce(Runs parts) {
+    if (size() == 1) return;
+    const at::Tensor& own = parts[index()];
+    const at::Tensor copies = inbox(own, own.numel() * size());
+    const std::vector<at::Tensor> of_ranks = cut(copies, size());
+    run_all_to_all(parts, of_ranks);
+    if (own.numel() == 0) return;
+    if (suits_kernel(own))
+      return kernels::launch({}, kernels::SumInto{own.numel(), buffer_of(copies), {buffer_of(own)}, size()});
+    const at::Tensor sum = of_ranks.front().to(at::promote_types(own.scalar_type(), at::kFloat));
+    for (int rank = 1; rank < size(); ++rank) sum.add_(of_ranks[rank]);
+    own.copy_(sum);
+  }
+
+  void gather(Runs parts) { exchange(std::vector(size(), parts[index()]), parts); }
+
+  /// An all-to-all without this rank's own runs. A group of one does nothing, since MPI may not have started.
+  void exchange(Runs outgoing, Runs incoming) {
+    if (size() == 1) return;
+    std::vector<MPI_Request> requests;
+    post(incoming, MPI_Irecv, requests);
+    post(outgoing, MPI_Isend, requests);
+    activity::Patience patience(timeout_s_);
+    if (mpi::finish(requests, patience)) return;
+    abandoned_.assign(outgoing.begin(), outgoing.end());
+    abandoned_.insert(abandoned_.end(), incoming.begin(), incoming.end());
+    throw patience.error();
+  }
+
+  // MPI pairs the messages between two ranks in order. Each rank begins with its neighbour and deals messages
+  // round the ranks, so that no link has several ranks' traffic while another has none.
+  template <class Start>
+  void post(Runs runs, Start start, std::vector<MPI_Request>& requests) const {
+    for (; !runs.empty(); runs = runs.subspan(size())) {
+      const std::size_t longest = std::ranges::max(runs.first(size()), {}, &at::Tensor::nbytes).nbytes();
+      for (std::size_t offset = 0; offset < longest; offset += kMessageBytes) {
+        for (int peer = (index() + 1) % size(); peer != index(); peer = (peer + 1) % size()) {
+          if (offset >= runs[peer].nbytes()) continue;
+          const auto bytes = static_cast<int>(std::min(kMessageBytes, runs[peer].nbytes() - offset));
+          mpi::call([&] {
+            return start(data_of<char>(runs[peer]) + offset, bytes, MPI_BYTE, peer, 0, communicator_,
+                         &requests.emplace_back());
+          });
+        }
+      }
     }
-    const at::Tensor copies = inbox(flat, flat.numel() * size());
-    mine(copies).copy_(flat);
-    run_all_gather(copies);
-    sum_parts(copies, flat);
-  }
-
-  void run_reduce_scatter(const at::Tensor& flat) override {
-    const at::Tensor parts = inbox(flat, flat.numel());
-    const int bytes = part_bytes(flat);
-    const bool exchanged = exchange("a reduce-scatter", {flat}, [&](MPI_Request* request) {
-      return MPI_Ialltoall(flat.data_ptr(), bytes, MPI_BYTE, parts.data_ptr(), bytes, MPI_BYTE, communicator_,
-                           request);
-    });
-    if (exchanged) sum_parts(parts, mine(flat));
-  }
-
-  void run_all_gather(const at::Tensor& flat) override {
-    exchange("an all-gather", {flat}, [&](MPI_Request* request) {
-      return MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, flat.data_ptr(), part_bytes(flat), MPI_BYTE,
-                            communicator_, request);
-    });
-  }
-
-  /// Returns false in a group of one, where MPI may not even have started.
-  bool exchange(std::string_view what, std::vector<at::Tensor> buffers,
-                const std::function<int(MPI_Request*)>& start) {
-    if (size() == 1) return false;
-    if (mpi::finishes_within(timeout_s_, start)) return true;
-    abandoned_ = std::move(buffers);
-    throw mpi::timeout_error(what, timeout_s_);
-  }
-
-  [[nodiscard]] int part_bytes(const at::Tensor& flat) const {
-    return mpi::count(flat.numel() / size() * flat.element_size());
   }
 
   at::Tensor inbox(const at::Tensor& like, std::int64_t count) {
     const std::int64_t bytes = count * like.element_size();
     if (!inbox_.defined() || inbox_.numel() < bytes) inbox_ = at::empty({bytes}, at::kByte);
     return inbox_.narrow(0, 0, bytes).view(like.scalar_type());
-  }
-
-  void sum_parts(const at::Tensor& parts, const at::Tensor& out) const {
-    if (parts.scalar_type() == at::kDouble) {
-      out.zero_();
-      for (const at::Tensor& part : parts.view({size(), -1}).unbind()) out.add_(part);
-      return;
-    }
-    kernels::launch({}, kernels::SumInto{out.numel(), buffer_of(parts), {buffer_of(out)}, size()});
   }
 
   MPI_Comm communicator_;

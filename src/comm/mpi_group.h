@@ -8,7 +8,8 @@
 namespace dstrain::comm {
 
 /// All ranks, over MPI. Sums are taken in fp32 and in rank order whatever type travels, so they are
-/// repeatable. A collective that waits longer than `timeout_s` throws SystemError.
+/// repeatable. Where no watchdog does better, a collective that stands still for `timeout_s` throws
+/// SystemError.
 std::unique_ptr<Group> make_mpi_group(const World& world, double timeout_s);
 
 }  // namespace dstrain::comm

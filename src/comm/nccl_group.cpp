@@ -1,19 +1,34 @@
 #include "comm/nccl_group.h"
 
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include <cstring>
+
+#include "comm/activity.h"
+#include "comm/stamp.h"
 
 namespace dstrain::comm {
 namespace {
 
 ncclDataType_t nccl_type(const at::Tensor& tensor) {
+  if (tensor.scalar_type() == at::kByte) return ncclUint8;
   if (tensor.scalar_type() == at::kDouble) return ncclFloat64;
   if (tensor.scalar_type() == at::kHalf) return ncclFloat16;
   return tensor.scalar_type() == at::kBFloat16 ? ncclBfloat16 : ncclFloat32;
 }
 
 cudaStream_t stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
+
+/// The process's one stamp, which is never freed. The first call must not be inside a capture.
+std::int64_t* stamp() {
+  static std::int64_t* const word = [] {
+    void* memory = nullptr;
+    C10_CUDA_CHECK(cudaHostAlloc(&memory, sizeof(std::int64_t), cudaHostAllocMapped | cudaHostAllocPortable));
+    return new (memory) std::int64_t{0};
+  }();
+  return word;
+}
 
 }  // namespace
 
@@ -23,9 +38,12 @@ NcclGroup::NcclGroup(const World& world, bool connect) : Group(world.rank(), wor
   world.on_leader([&] { check(ncclGetUniqueId(&id)); });
   const std::string bytes = world.broadcast({static_cast<const char*>(id.internal), sizeof id.internal});
   std::memcpy(static_cast<char*>(id.internal), bytes.data(), sizeof id.internal);
+  activity::follow_device(stamp());
+  activity::note_collective(Collective::kConnection);
   check(ncclCommInitRank(&communicator_, world.size(), id, world.rank()));
 }
 
+// Never ncclCommAbort, which can hang: a job that has failed exits without destructors.
 NcclGroup::~NcclGroup() {
   if (communicator_ != nullptr) ncclCommDestroy(communicator_);
 }
@@ -39,6 +57,7 @@ void NcclGroup::check_health() const {
 
 std::unique_ptr<Group> NcclGroup::split(int colour, int index, int size) {
   ncclComm_t part = nullptr;
+  activity::note_collective(Collective::kConnection);
   check(ncclCommSplit(communicator_, colour, index, &part, /*config=*/nullptr));
   return std::make_unique<NcclGroup>(part, index, size);
 }
@@ -74,10 +93,16 @@ void NcclGroup::run_all_gather(const at::Tensor& flat) {
                       stream()));
 }
 
+// By a kernel, which a graph replays with the collective.
+void NcclGroup::announce(Collective kind) {
+  advance_stamp(stamp(), kind, stream());
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
+
 void NcclGroup::check(ncclResult_t result) const {
   if (result == ncclSuccess) return;
-  throw SystemError("NCCL failed: {}. {} Run with NCCL_DEBUG=WARN for more.", ncclGetErrorString(result),
-                    ncclGetLastError(communicator_));
+  throw SystemError("NCCL failed in {}: {}. {} Run with NCCL_DEBUG=WARN for more.", describe(activity::now()),
+                    ncclGetErrorString(result), ncclGetLastError(communicator_));
 }
 
 }  // namespace dstrain::comm

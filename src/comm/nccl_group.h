@@ -23,6 +23,7 @@ class NcclGroup final : public Group {
   void run_all_reduce(const at::Tensor& flat) override;
   void run_reduce_scatter(const at::Tensor& flat) override;
   void run_all_gather(const at::Tensor& flat) override;
+  void announce(Collective kind) override;
   void check(ncclResult_t result) const;
 
   ncclComm_t communicator_ = nullptr;

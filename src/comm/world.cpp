@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "comm/memory.h"
 #include "comm/mpi_calls.h"
+#include "comm/watchdog.h"
 
 namespace dstrain::comm {
 namespace {
@@ -43,9 +44,12 @@ struct World::Communicators {
   MPI_Comm control = MPI_COMM_NULL;
   MPI_Comm failure = MPI_COMM_NULL;
   double timeout_s = mpi::kForever;
+  std::unique_ptr<Watchdog> watchdog;  ///< Null for one rank, or if it was turned off.
 };
 
-World::World() : host_(host_name()) {
+World::World(Alone /*tag*/) : host_(host_name()) {}
+
+World::World() : World(Alone{}) {
   if (!was_launched()) return;
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
@@ -56,26 +60,52 @@ World::World() : host_(host_name()) {
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
   communicators_ = std::make_unique<Communicators>();
   for (MPI_Comm* communicator : {&communicators_->control, &communicators_->failure}) {
-    mpi::finish([&](MPI_Request* request) { return MPI_Comm_idup(MPI_COMM_WORLD, communicator, request); });
+    static_cast<void>(mpi::finishes_within(mpi::kForever, [&](MPI_Request* request) {
+      return MPI_Comm_idup(MPI_COMM_WORLD, communicator, request);
+    }));
   }
   if (!leads()) log::mute();
+  try {
+    if (size_ > 1) communicators_->watchdog = Watchdog::start(*this);
+  } catch (...) {
+    fail(current_error());
+  }
 }
 
+// The watchdog outlives MPI, whose end waits for all ranks.
 World::~World() {
-  if (communicators_) MPI_Finalize();
+  if (!communicators_) return;
+  if (communicators_->watchdog) communicators_->watchdog->leave();
+  MPI_Finalize();
+}
+
+void World::limit_silence(double timeout_s) const {
+  if (communicators_ && communicators_->watchdog) communicators_->watchdog->limit_silence(timeout_s);
 }
 
 void World::limit_waits(double timeout_s) const {
-  if (communicators_) communicators_->timeout_s = timeout_s;
+  if (!communicators_) return;
+  communicators_->timeout_s = timeout_s;
+  if (timeout_s != mpi::kForever) limit_silence(timeout_s);
+  if (communicators_->watchdog) communicators_->watchdog->limit_stalls(timeout_s);
+}
+
+void World::unlimit_waits() const { limit_waits(mpi::kForever); }
+
+void World::note_step(std::int64_t step) const {
+  if (size_ > 1) activity::note_step(step);
 }
 
 std::vector<std::string> World::all_gather(const std::string& bytes) const {
   if (size_ == 1) return {bytes};
   MPI_Comm control = communicators_->control;
+  activity::note_collective(Collective::kMessage);
+  activity::Patience patience(communicators_->timeout_s);
   const auto finish = [&](const std::function<int(MPI_Request*)>& start) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    mpi::call([&] { return start(&request); });
     // Not thrown, because MPI still holds the buffers on this stack.
-    if (!mpi::finishes_within(communicators_->timeout_s, start))
-      fail(mpi::timeout_error("a message", communicators_->timeout_s));
+    if (!mpi::finish({&request, 1}, patience)) fail(patience.error());
   };
   const int own_size = mpi::count(std::ssize(bytes));
   std::vector<int> sizes(size_);
@@ -112,7 +142,7 @@ void World::together(const std::function<void()>& action) const {
   if (failed == outcomes.end()) return;
   const auto rank = failed - outcomes.begin();
   const std::string where = rank == 0 ? "" : fmt::format("rank {} on {}: ", rank, all_gather(host_)[rank]);
-  throw Error(static_cast<ExitStatus>(failed->front()), where + failed->substr(1));
+  throw AgreedError(static_cast<ExitStatus>(failed->front()), where + failed->substr(1));
 }
 
 void World::on_leader(const std::function<void()>& action) const {
@@ -124,20 +154,27 @@ void World::on_leader(const std::function<void()>& action) const {
 // The process leaves by quick_exit: destructors could wait for ever on a collective that will never finish.
 void World::fail(const Error& error) const {
   const int status = static_cast<int>(error.status());
+  Watchdog* watchdog = communicators_ ? communicators_->watchdog.get() : nullptr;
+  exit_within(20, error.status());  // MPI's ways out can wait for ever for a host that is gone.
+  // If this error only follows from another rank's death, the watchdog ends the job during this wait.
   const bool all_failed = size_ == 1 || mpi::finishes_within(2.0, [&](MPI_Request* request) {
                             return MPI_Ibarrier(communicators_->failure, request);
                           });
   if (all_failed && leads()) {
-    log::write(log::Level::kError, error.what());
+    log::write(error.status() == ExitStatus::kInterrupted ? log::Level::kWarning : log::Level::kError,
+               error.what());
   } else if (!all_failed && wins_right_to_report()) {
     log::write(log::Level::kError, fmt::format("rank {} on {}: {}", rank_, host_, error.what()));
   } else if (!all_failed || mpi::is_busy()) {
-    std::this_thread::sleep_for(
-        5s);  // The rank that reports must get its message out before the job is killed.
+    // The rank that reports must get its message out before the job is killed.
+    std::this_thread::sleep_for(5s);
   }
-  if (communicators_) {
-    mpi::call(
-        [&] { return all_failed && !mpi::is_busy() ? MPI_Finalize() : MPI_Abort(MPI_COMM_WORLD, status); });
+  if (communicators_ && all_failed && !mpi::is_busy()) {
+    if (watchdog != nullptr) watchdog->leave();
+    mpi::call(MPI_Finalize);
+  } else if (communicators_) {
+    if (watchdog != nullptr) watchdog->end_job(error.status());
+    mpi::call([&] { return MPI_Abort(MPI_COMM_WORLD, status); });
   }
   std::quick_exit(status);
 }

@@ -1,0 +1,21 @@
+#include <cuda_runtime.h>
+
+#include "comm/stamp.h"
+
+namespace dstrain::comm {
+namespace {
+
+// Counted on the device, so that the kernel need not read across the bus.
+__device__ std::int64_t begun;
+
+__global__ void advance(volatile std::int64_t* stamp, std::int64_t kind) {
+  *stamp = ++begun * kStampKinds + kind;
+}
+
+}  // namespace
+
+void advance_stamp(std::int64_t* stamp, Collective kind, void* stream) {
+  advance<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(stamp, static_cast<std::int64_t>(kind));
+}
+
+}  // namespace dstrain::comm
