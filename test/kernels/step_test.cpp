@@ -52,7 +52,7 @@ std::vector<float> applied_rates(const config::Schedule& schedule, std::string_v
     alignas(16) std::array<float, kPack> grad{1};
     const Chunk chunk{0, 1, false};
     steps.run(kind);
-    launch({}, SgdUpdate{{&chunk, 1, {grad.data()}, weight.data()}, &steps.state});
+    launch({}, SgdUpdate{{{&chunk, 1, {grad.data()}, weight.data()}, &steps.state}});
     if (kind == '.') {
       rates.push_back(-weight[0]);
     } else {
@@ -111,6 +111,45 @@ TEST_CASE("the rates that are applied are those of the manual's table") {
               {0, 0, 0.30103, 0.4771213, 0.60206, 0.69897, 0.7781513, 0.845098, 0.90309, 0.9542425, 1, 1});
   check_rates({Type::kWarmupDecay, 1, 5, false, 2, 6}, {1, 1, 3, 5, 4, 3, 2, 1, 1});
   check_rates({Type::kConstant, 0, 0.5}, {0.5, 0.5});
+}
+
+TEST_CASE("a cosine starts at 0, and then follows its warm-up from the ratio that it is given") {
+  const auto cosine = [](bool logarithmic, std::int64_t warmup, std::int64_t total) {
+    return config::Schedule{Type::kWarmupCosine, 1, 5, logarithmic, warmup, total, /*final_lr=*/1};
+  };
+  for (const bool logarithmic : {false, true}) {
+    check_rates(cosine(logarithmic, 0, 3), {5, 4, 2, 1, 1});
+    check_rates(cosine(logarithmic, 1, 5), {0, 1, logarithmic ? 5.0 : 3.0, 4, 2, 1, 1});
+    check_rates(cosine(logarithmic, 2, 1), {0, 1, logarithmic ? 5.0 : 3.0, 1, 1});
+  }
+  check_rates(cosine(false, 10, 12), {0, 1, 1.4, 1.8, 2.2, 2.6, 3, 3.4, 3.8, 4.2, 4.6, 3, 1, 1});
+}
+
+TEST_CASE("one cycle rises, falls and decays, and the range test only rises") {
+  const auto cycle = [](const config::Schedule::Cycle& shape) {
+    return config::Schedule{.type = Type::kOneCycle, .min_lr = 1, .max_lr = 5, .cycle = shape};
+  };
+  check_rates(cycle({.first_steps = 2, .second_steps = 4}), {1, 3, 5, 4, 3, 2, 1, 1});
+  check_rates(cycle({.first_steps = 2, .decay_steps = 2, .decay_lr_rate = 2}), {1, 3, 1, 0.5, 1.0 / 3});
+  check_rates(cycle({.first_steps = 4, .second_steps = 3, .first_stairs = 2, .second_stairs = 1}),
+              {1, 1, 3, 3, 5, 1, 1, 1});
+  check_rates({.type = Type::kRangeTest, .min_lr = 2, .range_test = {2, 3, false}}, {2, 5, 8, 11, 14});
+  check_rates({.type = Type::kRangeTest, .min_lr = 2, .range_test = {2, 3, true}}, {2, 2, 8, 8, 14});
+}
+
+TEST_CASE("one cycle moves the first beta against the rate, and never to 1") {
+  const config::Schedule::Cycle cycle{.first_steps = 2,
+                                      .second_steps = 1,
+                                      .decay_steps = 1,
+                                      .cycles_momentum = true,
+                                      .min_momentum = 0.4,
+                                      .max_momentum = 0.8,
+                                      .decay_momentum_rate = 0.125};
+  Steps steps({.schedule = {.type = Type::kOneCycle, .cycle = cycle}});
+  for (const float beta : {0.8F, 0.6F, 0.4F, 0.8F, 0.9F, 0.999F, 0.999F}) {
+    steps.run('.');
+    CHECK(steps.state.beta1 == doctest::Approx(beta).epsilon(1e-6));
+  }
 }
 
 TEST_CASE("a skipped step does not advance the schedule") {
