@@ -38,7 +38,7 @@ struct Sketch : SketchGradient {
 
   DS_DEVICE void operator()(std::int64_t number) const {
     const Chunk chunk = shard.chunks[number / kPacks];
-    const std::uint64_t salt = mix(mix(key + state->attempted) + chunk.tensor);
+    const std::uint64_t salt = mix(mix(key + state->applied) + chunk.tensor);
     Pack sum{};
     for (int first = static_cast<int>(number % kPacks) * kPack; first < chunk.count; first += kSketchWidth) {
       const Pack g = keep_first(chunk.count - first, load<G>(shard.grad.data, chunk.first + first));

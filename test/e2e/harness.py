@@ -149,9 +149,9 @@ def assert_matches(run, reference, tolerance=1e-5):
     for field in ("samples", "tokens", "lr", "skipped", "loss_scale"):
         assert run.series(field) == reference.series(field)
     for field in ("loss", "grad_norm"):
-        np.testing.assert_allclose(
-            run.series(field), reference.series(field), rtol=tolerance, equal_nan=False
-        )
+        # A skipped step's norm is null, and the skips have been compared.
+        ours, theirs = ([value for value in r.series(field) if value is not None] for r in (run, reference))
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, equal_nan=False)
 
 
 def assert_identical(run, reference):

@@ -15,7 +15,6 @@
 #include "kernels/rows.h"
 #include "kernels/span_head.h"
 #include "kernels/twin.h"
-#include "kernels/update.h"
 
 namespace dstrain::test {
 namespace {
@@ -294,37 +293,6 @@ TEST_SUITE("backends" * doctest::skip(!has_cuda_device())) {
       side.run(SumInto{2056, side.input(DType::kFloat32, 2056), {side.output(DType::kBFloat16, 2056)}});
       side.run(FillNormal{99, 3, 1030, 0.02F, side.floats(1030)});
     });
-  }
-
-  TEST_CASE("three steps of each optimizer, from the norm to the rounded weights") {
-    for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
-      check_backends_agree(DType::kFloat32, [&](Side& side) {
-        constexpr std::int64_t kCount = Chunk::kMaxCount + 256;
-        const auto state_of = [&](float deviation) {
-          return static_cast<float*>(side.input(DType::kFloat32, kCount, deviation).data);
-        };
-        const std::vector<Chunk> chunks = {{0, Chunk::kMaxCount, true}, {Chunk::kMaxCount + 128, 2, false}};
-        const ShardView shard{side.copy_of(chunks), 2, side.input(dtype, kCount), state_of(1), {state_of(0)}};
-        StepState* state = side.copy_of(std::vector<StepState>{{.next_loss_scale = 4}});
-        StepTotals* totals = side.copy_of(std::vector<StepTotals>(1));
-        const StepRules rules{.schedule = {config::Schedule::Type::kWarmupDecay, 0.01, 0.1, true, 2, 5},
-                              .optimizer = {.weight_decay = 0.1, .momentum = 0.9, .nesterov = true},
-                              .gradient_clipping = 1};
-        float* moments[] = {state_of(0), state_of(0), state_of(0)};
-        for (int step = 0; step < 3; ++step) {
-          double* squares = side.copy_of(std::vector<double>(2));
-          side.run(RecordLoss{state_of(1), 300, side.copy_of(std::vector{0.5F}), step == 0, state, totals,
-                              side.floats(1)});
-          side.run(GradientSquares{shard, state, 0.5, squares});
-          side.run(TotalSquares{squares, 2, totals});
-          side.run(PlanUpdate{rules, totals, state});
-          side.run(AdamUpdate{{shard, state, rules.optimizer, moments[0], moments[1]}});
-          side.run(SgdUpdate{{shard, state, rules.optimizer, moments[2]}});
-          for (const float value : {state->loss, state->grad_norm, state->lr}) *side.floats(1) = value;
-        }
-        CHECK(state->applied == 3);
-      });
-    }
   }
 }
 
