@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "base/files.h"
+
+namespace dstrain::report {
+
+/// Writes one HTML page of the runs in `folders`, which needs no other file and no network. It replaces only
+/// an HTML file. Throws InputError.
+void write_page(std::span<const fs::path> folders, const fs::path& output);
+
+}  // namespace dstrain::report
