@@ -176,10 +176,12 @@ struct MaskedWordHead {
 
   at::Tensor operator()(const at::Tensor& x, const Pass& pass) const {
     const PackedBatch batch(pass);
-    at::Tensor y = ops::pick(x, batch);
-    if (final_norm.gain != nullptr) y = ops::add_norm(y, {.norm = final_norm}).normed;
-    y = ops::add_norm(ops::bias_gelu(ops::matmul(y, dense.weight).out, dense.bias), {.norm = norm}).normed;
-    return ops::cross_entropy(y, outputs, batch.picked_targets());
+    return ops::cross_entropy(transform(ops::pick(x, batch)), outputs, batch.picked_targets());
+  }
+
+  [[nodiscard]] at::Tensor transform(at::Tensor x) const {
+    if (final_norm.gain != nullptr) x = ops::add_norm(x, {.norm = final_norm}).normed;
+    return ops::add_norm(ops::bias_gelu(ops::matmul(x, dense.weight).out, dense.bias), {.norm = norm}).normed;
   }
 
   ops::Norm final_norm;
@@ -286,7 +288,11 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
   if (bert.task == "mlm") {
     ParamSet& embeddings = model.param_sets.front();
     add_block("cls.predictions", "", [&](const Declare& declare) {
-      return MaskedWordHead(bert, declare, &embeddings.params.front());
+      const MaskedWordHead head(bert, declare, &embeddings.params.front());
+      model.word_logits = [head](const at::Tensor& x) {
+        return ops::logits(head.transform(x), head.outputs);
+      };
+      return head;
     });
     model.blocks.back().params.push_back(&embeddings);
     list_products(model, model.param_sets.back(), Product::Per::kLabel);

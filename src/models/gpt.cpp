@@ -296,13 +296,14 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
   }
 
   ParamSet& head = model.param_sets.emplace_back();
-  model.blocks.push_back(
-      {"lm_head",
-       {&head, &embeddings},
-       [words, norm = add_norm(gpt, head, "transformer.ln_f")](const at::Tensor& x, const Pass& pass) {
-         return ops::cross_entropy(ops::add_norm(x, {.norm = norm}).normed, {words},
-                                   PackedBatch(pass).field(PackedBatch::kTargets));
-       }});
+  const auto normed = [norm = add_norm(gpt, head, "transformer.ln_f")](const at::Tensor& x) {
+    return ops::add_norm(x, {.norm = norm}).normed;
+  };
+  const auto losses = [words, normed](const at::Tensor& x, const Pass& pass) {
+    return ops::cross_entropy(normed(x), {words}, PackedBatch(pass).field(PackedBatch::kTargets));
+  };
+  model.blocks.push_back({"lm_head", {&head, &embeddings}, losses});
+  model.word_logits = [words, normed](const at::Tensor& x) { return ops::logits(normed(x), {words}); };
   list_products(model, *words, Product::Per::kToken);
 
   if (gpt.moe.num_experts == 0) return model;

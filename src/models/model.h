@@ -36,6 +36,9 @@ struct Model {
 
   std::deque<params::ParamSet> param_sets;
   std::vector<params::Block> blocks;
+  /// Set in a model that predicts words: what its last block makes of rows of its input, short of the loss.
+  /// [rows, padded vocabulary]. That block's weights must be in place.
+  std::function<at::Tensor(const at::Tensor& x)> word_logits;
   /// Names the operations of all the blocks in turn, so that their memory can be planned.
   std::function<void(Footprint& footprint)> trace;
   std::vector<Product> products;  ///< What its FLOPs are counted from.

@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <set>
+
+#include "base/log.h"
+#include "commands.h"
+#include "config/report.h"
+#include "matrix/outcome.h"
+#include "matrix/scratch.h"
+#include "matrix/section.h"
+#include "models/registry.h"
+
+namespace dstrain::app {
+namespace {
+
+using matrix::Outcome;
+using matrix::Trial;
+using Verdict = Outcome::Verdict;
+
+/// Runs the rows in turn, and compares each with the first that it should agree with. Only the leader knows
+/// the verdicts.
+class Matrix {
+ public:
+  Matrix(const comm::World& world, matrix::Section section)
+      : world_(world), rows_(std::move(section.rows)), options_(section.options), scratch_(world) {
+    std::set<std::string> said;
+    for (const matrix::Row& row : rows_) {
+      outcomes_.push_back({.name = row.name});
+      if (world.leads()) previews_.push_back(preview(row, said));
+    }
+  }
+
+  void run() {
+    for (std::size_t index = 0; index < rows_.size(); ++index) {
+      Outcome& outcome = outcomes_[index];
+      outcome.verdict = Verdict::kRunning;
+      write_junit();
+      if (index == 0) print(world_, matrix::table_heading());
+      const auto start = std::chrono::steady_clock::now();
+      settle(index);
+      outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      world_.on_leader([&] {
+        print(world_, matrix::table_row(index + 1, outcome));
+        discard_runs_up_to(index);
+      });
+    }
+    write_junit();
+    world_.on_leader([&] { conclude(); });
+  }
+
+ private:
+  [[nodiscard]] fs::path folder_of(std::size_t index) const {
+    return scratch_.path() / std::to_string(index + 1);
+  }
+
+  /// The config that a row will run, unless it is refused. Prints those of its warnings that are new.
+  std::optional<config::Config> preview(const matrix::Row& row, std::set<std::string>& said) const {
+    try {
+      const config::Settings written(row.request, models::catalog());
+      for (const std::string& warning : written.warnings()) {
+        if (said.insert(warning).second) log::warn("{}", warning);
+      }
+      return config::Settings(matrix::shortened(row.request, options_.updates, scratch_.path()),
+                              models::catalog())
+          .config();
+    } catch (const InputError&) {
+      return std::nullopt;  // Its turn will come to say why.
+    }
+  }
+
+  void settle(std::size_t index) {
+    const matrix::Row& row = rows_[index];
+    Outcome& outcome = outcomes_[index];
+    try {
+      // A mistake in a key that the trial overrules must count too.
+      world_.together([&] { const config::Settings written(row.request, models::catalog()); });
+      Trial trial = matrix::run_trial(world_, row.request, options_.updates, folder_of(index));
+      outcome.updates = trial.updates;
+      outcome.notes = trial.notes;
+      devices_.insert(trial.device);
+      if (row.expects_rejection)
+        throw SystemError("it is in matrix.expect_reject, but it was accepted and ran");
+      world_.on_leader([&] { compare(index, std::move(trial)); });
+      outcome.verdict = Verdict::kPassed;
+    } catch (const Error& error) {
+      const bool is_expected = row.expects_rejection && error.status() == ExitStatus::kBadInput;
+      outcome.verdict = is_expected ? Verdict::kRejected : Verdict::kFailed;
+      outcome.reason = error.what();
+    }
+  }
+
+  void compare(std::size_t index, Trial trial) {
+    const auto reference = std::ranges::find_if(
+        references_, [&](const auto& entry) { return matrix::should_agree(entry.second, trial); });
+    if (reference == references_.end()) {
+      references_.emplace(index, std::move(trial));
+      return;
+    }
+    const matrix::Comparison comparison = matrix::compare(trial, reference->second, options_.tolerance);
+    Outcome& outcome = outcomes_[index];
+    outcome.reference = reference->first + 1;
+    outcome.differences = comparison.differences;
+    if (!comparison.objection.empty())
+      throw SystemError("it disagrees with row {}: {}", outcome.reference, comparison.objection);
+  }
+
+  /// Keeps on disk only the weights that a later row may be compared with.
+  void discard_runs_up_to(std::size_t index) {
+    if (!references_.contains(index)) fs::remove_all(folder_of(index));
+    std::erase_if(references_, [&](const auto& entry) {
+      const bool is_needed = std::ranges::any_of(
+          std::span(previews_).subspan(index + 1),
+          [&](const auto& later) { return later && matrix::is_same_experiment(*later, entry.second.asked); });
+      if (!is_needed) fs::remove_all(entry.second.folder);
+      return !is_needed;
+    });
+  }
+
+  void write_junit() const {
+    world_.on_leader([&] { write_file_atomically(options_.junit, matrix::to_junit(outcomes_)); });
+  }
+
+  void conclude() const {
+    const auto count = [&](Verdict verdict) {
+      return std::ranges::count(outcomes_, verdict, &Outcome::verdict);
+    };
+    const std::vector<std::string> devices(devices_.begin(), devices_.end());
+    print(world_,
+          fmt::format("{} ok, {} rejected as expected, {} failed; ranks: {}, device: {}; JUnit XML: {}\n",
+                      count(Verdict::kPassed), count(Verdict::kRejected), count(Verdict::kFailed),
+                      world_.size(), devices.empty() ? "none" : config::join(devices, " and "),
+                      options_.junit.string()));
+    const auto first = std::ranges::find(outcomes_, Verdict::kFailed, &Outcome::verdict);
+    if (first == outcomes_.end()) return;
+    throw SystemError("{} of {} rows failed. The first is row {}, {}: {}", count(Verdict::kFailed),
+                      rows_.size(), first - outcomes_.begin() + 1, first->name, first->reason);
+  }
+
+  const comm::World& world_;
+  std::vector<matrix::Row> rows_;
+  matrix::Options options_;
+  matrix::Scratch scratch_;
+  std::vector<Outcome> outcomes_;
+  std::vector<std::optional<config::Config>> previews_;
+  std::map<std::size_t, Trial> references_;  ///< By the index of their row.
+  std::set<std::string> devices_;
+};
+
+}  // namespace
+
+void run_matrix(const comm::World& world, const Arguments& arguments) {
+  config::Request request = arguments.request;
+  request.ranks = world.size();
+  matrix::Section section;
+  world.together([&] { section = matrix::read_section(request); });
+  for (const std::string& warning : section.warnings) log::warn("{}", warning);
+  Matrix(world, std::move(section)).run();
+}
+
+}  // namespace dstrain::app

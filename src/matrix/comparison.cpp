@@ -1,0 +1,169 @@
+#include "matrix/comparison.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "base/error.h"
+#include "checkpoint/safetensors.h"
+
+namespace dstrain::matrix {
+namespace {
+
+using config::Config;
+
+struct Tolerances {
+  double loss;
+  double grad_norm;
+  double weights;
+  double first_grad_norm;
+};
+
+// docs/matrix.md has the measurements.
+constexpr Tolerances kFp32{1e-4, 1e-3, 0.02, 1e-4};
+constexpr Tolerances kFp16{2e-3, 1e-2, 0.2, 1e-3};
+constexpr Tolerances kBf16{1e-2, 5e-2, 0.4, 5e-3};
+
+bool uses(const Trial& trial, DType dtype) {
+  const config::Precision& precision = trial.config.precision;
+  return precision.parameters == dtype || precision.accumulation == dtype || precision.communication == dtype;
+}
+
+Tolerances tolerances_for(const Trial& a, const Trial& b, std::optional<double> given) {
+  const auto either_uses = [&](DType dtype) { return uses(a, dtype) || uses(b, dtype); };
+  const Tolerances usual = either_uses(DType::kBFloat16)  ? kBf16
+                           : either_uses(DType::kFloat16) ? kFp16
+                                                          : kFp32;
+  return given ? Tolerances{*given, *given, std::max(*given, usual.weights), *given} : usual;
+}
+
+/// A config without what may not change its result.
+Config experiment_of(Config config) {
+  config.batch = {.global = config.batch.global};
+  config.precision.accumulation = config.precision.communication = config.precision.parameters;
+  config.steps_per_print = 0;
+  config.zero = {};
+  config.recomputes = false;
+  config.model.moe.ep_size = 1;
+  config.data.cache_dir.clear();
+  config.data.require_cache = false;
+  config.train = {.steps = config.train.steps,
+                  .seed = config.train.seed,
+                  .device = config.train.device,
+                  .init_from = config.train.init_from};
+  config.checkpoints = {};
+  config.monitors = {};
+  config.debug = {.overflow_steps = config.debug.overflow_steps};
+  return config;
+}
+
+void widen(Difference& difference, double size, std::string where) {
+  if (size <= difference.size) return;
+  difference.size = size;
+  difference.where = std::move(where);
+}
+
+/// A value that has all but vanished is mostly rounding, so the scale is the largest so far.
+Difference of_series(Difference difference, double Trial::Update::* field, const Trial& trial,
+                     const Trial& reference, std::int64_t updates) {
+  double scale = DBL_MIN;
+  for (std::int64_t i = 0; i < updates; ++i) {
+    const double expected = reference.updates.at(i).*field;
+    scale = std::max(scale, std::abs(expected));
+    widen(difference, std::abs(trial.updates.at(i).*field - expected) / scale,
+          fmt::format("step {}", trial.updates[i].step));
+  }
+  return difference;
+}
+
+/// Early in a warm-up a whole update can be as small as a weight's last bit, so that bit is not counted.
+double squared_distance(const checkpoint::SafetensorsReader& a, const checkpoint::SafetensorsReader& b,
+                        const std::string& name, std::int64_t count) {
+  constexpr std::int64_t kAtOnce = std::int64_t{1} << 18U;
+  double sum = 0;
+  for (std::int64_t first = 0; first < count; first += kAtOnce) {
+    std::vector<float> x(std::min(kAtOnce, count - first));
+    std::vector<float> y(x.size());
+    a.read(name, first, x);
+    b.read(name, first, y);
+    for (std::size_t i = 0; i < x.size(); ++i)
+      sum += std::pow(std::max(0.0, std::abs(double{x[i]} - y[i]) - FLT_EPSILON * std::abs(y[i])), 2);
+  }
+  return sum;
+}
+
+// A vector is not judged alone: some have no gradient but rounding errors, as a key's bias has, and Adam
+// makes full steps of those.
+Difference of_weights(Difference difference, const Trial& trial, const Trial& reference) {
+  using Kind = Trial::Tensor::Kind;
+  const checkpoint::SafetensorsReader own(trial.weights_file());
+  const checkpoint::SafetensorsReader expected(reference.weights_file());
+  double all_apart = 0;
+  double all_moved = 0;
+  for (const auto& [name, tensor] : reference.tensors) {
+    const double apart = squared_distance(own, expected, name, tensor.count);
+    const double moved = std::max(tensor.moved, trial.tensors.at(name).moved);
+    if (tensor.kind != Kind::kVector && apart > 0) widen(difference, std::sqrt(apart / moved), name);
+    if (tensor.kind == Kind::kStatistic) continue;
+    all_apart += apart;
+    all_moved += moved;
+  }
+  widen(difference, std::sqrt(all_apart / all_moved), "the whole model");
+  return difference;
+}
+
+/// Over the first `updates` updates. The loss after those still shows what they did.
+std::vector<Difference> of_course(const Trial& trial, const Trial& reference, const Tolerances& limits,
+                                  std::int64_t updates) {
+  using Update = Trial::Update;
+  const std::int64_t losses = std::min(updates + 1, std::ssize(trial.updates));
+  std::vector<Difference> differences = {
+      of_series({"loss", 0, limits.loss}, &Update::loss, trial, reference, losses),
+      of_series({"grad_norm", 0, limits.grad_norm}, &Update::grad_norm, trial, reference, updates)};
+  // From the same weights and micro-batches, only the order of sums differs. So this one can be strict enough
+  // to see one layer's share of a deep model's norm.
+  if (trial.config.batch.micro == reference.config.batch.micro) {
+    differences.push_back(
+        of_series({"first_grad_norm", 0, limits.first_grad_norm}, &Update::grad_norm, trial, reference, 1));
+  }
+  return differences;
+}
+
+Comparison judge(std::vector<Difference> differences, const Trial& trial, const Trial& reference) {
+  std::string objection;
+  const auto object = [&](const std::string& reason) {
+    objection += (objection.empty() ? "" : "; ") + reason;
+  };
+  if (!std::ranges::equal(trial.updates, reference.updates, {}, &Trial::Update::step, &Trial::Update::step))
+    object("they skipped different steps, so lower fp16.loss_scale");
+  for (const Difference& d : differences) {
+    if (!d.is_tolerable())
+      object(fmt::format("the difference in {} is {:.2g} at {}, over the tolerance of {:g}", d.name, d.size,
+                         d.where, d.tolerance));
+  }
+  return {std::move(differences), objection};
+}
+
+}  // namespace
+
+bool is_same_experiment(const Config& a, const Config& b) { return experiment_of(a) == experiment_of(b); }
+
+bool should_agree(const Trial& a, const Trial& b) {
+  return is_same_experiment(a.asked, b.asked) &&
+         (!a.sees_micro_batches || a.config.batch.micro == b.config.batch.micro);
+}
+
+Comparison compare_start(const Trial& trial, const Trial& reference, std::optional<double> tolerance,
+                         std::int64_t updates) {
+  return judge(of_course(trial, reference, tolerances_for(trial, reference, tolerance), updates), trial,
+               reference);
+}
+
+Comparison compare(const Trial& trial, const Trial& reference, std::optional<double> tolerance) {
+  const Tolerances limits = tolerances_for(trial, reference, tolerance);
+  std::vector<Difference> differences = of_course(trial, reference, limits, std::ssize(trial.updates));
+  differences.push_back(of_weights({"weights", 0, limits.weights}, trial, reference));
+  return judge(std::move(differences), trial, reference);
+}
+
+}  // namespace dstrain::matrix

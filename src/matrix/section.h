@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "config/node.h"
+#include "config/settings.h"
+
+/// The config's `matrix` section, which training ignores.
+namespace dstrain::matrix {
+
+/// What `verify` takes from it too.
+struct Options {
+  std::int64_t updates = 6;  ///< matrix.steps
+  std::optional<double> tolerance;
+  fs::path junit = "matrix.xml";
+};
+
+struct Row {
+  std::string name;  ///< One line, and no other row's.
+  config::Request request;
+  bool expects_rejection = false;
+};
+
+struct Section {
+  Options options;
+  std::vector<Row> rows;  ///< At least one.
+  std::vector<std::string> warnings;
+};
+
+// Both throw one InputError that lists every mistake in the section. The rest of the config need not be
+// valid.
+Options read_options(const config::Request& request);
+Section read_section(const config::Request& request);
+
+/// The argument of a --set that gives `key` exactly this value.
+std::string override_of(std::string_view key, config::Node value);
+
+}  // namespace dstrain::matrix

@@ -1,0 +1,260 @@
+#include "matrix/trial.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "base/log.h"
+#include "comm/memory.h"
+#include "engine/trainer.h"
+#include "engine/weights.h"
+#include "matrix/section.h"
+#include "models/registry.h"
+#include "monitor/run_folder.h"
+
+namespace dstrain::matrix {
+namespace {
+
+using config::Node;
+using Overrides = std::vector<std::string>;
+
+constexpr int kMostAttempts = 12;
+constexpr std::int64_t kMaxRecordBytes = std::int64_t{1} << 30U;
+
+/// What would end a trial early, slow it down, or write outside its folder.
+constexpr auto kRemovedKeys = std::to_array<std::string_view>(
+    {"matrix", "train.epochs", "train.resume", "train.eval_every", "train.save_every_s", "train.keep_last",
+     "train.keep_every", "train.stop_after_step", "train.time_limit_s", "tensorboard", "csv_monitor",
+     "flops_profiler"});
+constexpr auto kReplacedKeys =
+    std::to_array<std::string_view>({"train.max_steps", "train.output_dir", "train.save_every", "data.eval"});
+
+config::Request with(config::Request request, const Overrides& more) {
+  request.overrides.insert(request.overrides.end(), more.begin(), more.end());
+  return request;
+}
+
+config::Settings settings_of(const comm::World& world, const config::Request& request) {
+  std::optional<config::Settings> settings;
+  world.together([&] { settings.emplace(request, models::catalog()); });
+  return std::move(*settings);
+}
+
+/// What a run's metrics.jsonl says.
+struct Course {
+  std::vector<Trial::Update> updates;
+  double lowest_overflow = INFINITY;  ///< The lowest loss scale at which a step was skipped unasked.
+  double highest_rate = 0;
+};
+
+Course read_course(const comm::World& world, const fs::path& folder, const config::Debug& debug) {
+  std::string text;
+  world.on_leader([&] { text = read_file(folder / "metrics.jsonl", kMaxRecordBytes); });
+  std::istringstream lines(world.broadcast(text));
+  Course course;
+  for (std::string line; std::getline(lines, line);) {
+    const nlohmann::json record = nlohmann::json::parse(line);
+    const std::int64_t step = record.at("step");
+    if (!record.at("skipped")) {
+      course.updates.push_back({step, record.at("loss"), record.at("grad_norm")});
+      course.highest_rate = std::max<double>(course.highest_rate, record.at("lr"));
+    } else if (std::ranges::count(debug.overflow_steps, step) == 0) {
+      course.lowest_overflow = std::min<double>(course.lowest_overflow, record.at("loss_scale"));
+    }
+  }
+  return course;
+}
+
+/// The power of two to start from next time, if a dynamic scale overflowed and can be lower.
+std::optional<int> safer_scale_power(const config::LossScale& scale, const Course& course) {
+  constexpr int kMargin = 2;
+  constexpr int kUsualPower = 16;
+  if (!scale.dynamic || std::isinf(course.lowest_overflow)) return std::nullopt;
+  const int lowered =
+      std::min(std::ilogb(std::min(course.lowest_overflow, scale.initial)) - kMargin, kUsualPower);
+  const int power = std::max({lowered, 0, static_cast<int>(std::ceil(std::log2(scale.minimum)))});
+  return std::exp2(power) < scale.initial ? std::optional(power) : std::nullopt;
+}
+
+/// Half of the updates are then compressed.
+Overrides bring_freeze_forward(Trial& trial, std::int64_t updates) {
+  if (!trial.asked.compression) return {};
+  if (updates < 2)
+    throw InputError("matrix.steps is 1, but a compressed optimizer needs 2 or more to compress one");
+  if (trial.asked.compression->freeze_step <= updates / 2) return {};
+  const bool is_zero_one = trial.asked.optimizer.type == config::Optimizer::Type::kZeroOneAdam;
+  const std::string key = is_zero_one ? "var_freeze_step" : "freeze_step";
+  trial.notes.push_back(fmt::format("{} brought forward to {}", key, updates / 2));
+  return {fmt::format("optimizer.params.{}={}", key, updates / 2)};
+}
+
+Trial::Tensor measure(const engine::Job& job, const params::TensorSpec& tensor, bool is_statistic,
+                      const checkpoint::SafetensorsReader& saved) {
+  using Kind = Trial::Tensor::Kind;
+  constexpr std::int64_t kAtOnce = std::int64_t{1} << 18U;
+  Trial::Tensor result{is_statistic              ? Kind::kStatistic
+                       : tensor.shape.size() > 1 ? Kind::kMatrix
+                                                 : Kind::kVector,
+                       tensor.count()};
+  for (std::int64_t first = 0; first < result.count; first += kAtOnce) {
+    std::vector<float> before(std::min(kAtOnce, result.count - first));
+    std::vector<float> after(before.size());
+    engine::starting_weights(job, tensor, first, before);
+    saved.read(tensor.name, first, after);
+    for (std::size_t i = 0; i < after.size(); ++i) result.moved += std::pow(double{after[i]} - before[i], 2);
+  }
+  if (!std::isfinite(result.moved)) throw DivergenceError("{} is not finite after the updates", tensor.name);
+  return result;
+}
+
+void measure_weights(const engine::Job& job, Trial& trial) {
+  const checkpoint::SafetensorsReader saved(trial.weights_file());
+  double moved = 0;
+  for (const params::ParamSet& set : job.model().param_sets) {
+    const bool is_statistic = set.kind == params::ParamSet::Kind::kStatistics;
+    for (const params::Param& param : set.params) {
+      for (const params::TensorSpec& tensor : param.tensors) {
+        trial.tensors[tensor.name] = measure(job, tensor, is_statistic, saved);
+        if (!is_statistic) moved += trial.tensors[tensor.name].moved;
+      }
+    }
+  }
+  if (moved == 0)
+    throw SystemError("the updates moved no weight, so they test nothing. Raise the learning rate");
+}
+
+void conclude(const comm::World& world, const engine::Job& job, Course course, Trial& trial) {
+  if (course.highest_rate == 0) {
+    throw SystemError(
+        "every update had a learning rate of 0, so they test nothing. Raise the rate, or matrix.steps");
+  }
+  std::string device;
+  world.on_leader([&] {
+    device = nlohmann::json::parse(read_file(trial.folder / "summary.json", kMaxRecordBytes)).at("device");
+    measure_weights(job, trial);
+  });
+  trial.device = world.broadcast(device);
+  trial.config = job.config();
+  trial.updates = std::move(course.updates);
+  // Tallies are BatchNorm's and the experts'. A GPU's 16-bit attention draws its own dropout for a
+  // micro-batch.
+  const bool draws_dropout = trial.device == "cuda" && trial.config.model.dropout > 0 &&
+                             trial.config.precision.parameters != DType::kFloat32;
+  trial.sees_micro_batches = job.model().tally_count > 0 || trial.config.compression || draws_dropout;
+}
+
+// Near the largest scale that works, rounding decides which steps overflow, and runs that skipped different
+// steps have learnt from different samples. So a run that overflows starts again from a lower scale. One that
+// cannot do that starts again with more steps.
+Trial train_until_applied(const comm::World& world, config::Request request, std::int64_t updates,
+                          const fs::path& folder) {
+  const log::Quiet quiet;
+  request = shortened(std::move(request), updates, folder);
+  Trial trial{.asked = settings_of(world, request).config(), .folder = folder};
+  request = with(std::move(request), bring_freeze_forward(trial, updates));
+  for (int attempt = 1;; ++attempt) {
+    world.on_leader([&] { fs::remove_all(folder); });
+    engine::Job job(world, settings_of(world, request), engine::Job::Purpose::kTrain, {});
+    engine::train(world, job);
+    const config::Config& config = job.config();
+    Course course = read_course(world, folder, config.debug);
+    const std::int64_t missing = updates - std::ssize(course.updates);
+    if (missing <= 0) {
+      if (config.precision.loss_scale != trial.asked.precision.loss_scale)
+        trial.notes.push_back(
+            fmt::format("loss scale lowered to {:.10g}", config.precision.loss_scale.initial));
+      if (config.train.steps > updates)
+        trial.notes.push_back(fmt::format("{} skipped", config.train.steps - updates));
+      conclude(world, job, std::move(course), trial);
+      return trial;
+    }
+    if (attempt == kMostAttempts) {
+      throw SystemError("only {} of {} steps were applied, and {} updates are needed. Lower the loss scale",
+                        course.updates.size(), config.train.steps, updates);
+    }
+    const std::optional<int> power = safer_scale_power(config.precision.loss_scale, course);
+    request.overrides.push_back(power ? fmt::format("fp16.initial_scale_power={}", *power)
+                                      : fmt::format("train.max_steps={}", config.train.steps + missing));
+  }
+}
+
+struct Layout {
+  std::string note;
+  Overrides overrides;
+};
+
+/// From the plainest to the most frugal.
+std::vector<Layout> plain_layouts(const config::Zero& configured) {
+  const std::string recomputes = "activation_checkpointing.enabled=true";
+  const auto offloaded = [&](int stage, const char* what) -> Overrides {
+    return {"zero_optimization=null", fmt::format("zero_optimization.stage={}", stage),
+            "zero_optimization.offload_optimizer.device=cpu",
+            fmt::format("zero_optimization.offload_{}.device=cpu", what), recomputes};
+  };
+  std::vector<Layout> layouts = {{"", {"zero_optimization=null"}},
+                                 {"recomputed to fit", {"zero_optimization=null", recomputes}},
+                                 {"optimizer offloaded to fit", offloaded(2, "optimizer")},
+                                 {"optimizer and weights offloaded to fit", offloaded(3, "param")}};
+  constexpr auto kNvme = config::Offload::Device::kNvme;
+  if (configured.optimizer.device == kNvme || configured.parameters.device == kNvme)
+    layouts.push_back({"offloaded as configured to fit", {recomputes}});
+  return layouts;
+}
+
+}  // namespace
+
+fs::path Trial::weights_file() const {
+  return monitor::RunFolder::model_in(folder) / checkpoint::kWeightsFile;
+}
+
+bool is_set_by_trials(std::string_view key) {
+  const auto covers = [&](std::string_view own) {
+    return key == own || key.starts_with(std::string(own) + ".");
+  };
+  return std::ranges::any_of(kRemovedKeys, covers) || std::ranges::any_of(kReplacedKeys, covers);
+}
+
+config::Request shortened(config::Request request, std::int64_t updates, const fs::path& folder) {
+  for (const std::string_view key : kRemovedKeys) request.overrides.push_back(override_of(key, Node()));
+  return with(std::move(request), {fmt::format("train.max_steps={}", updates),
+                                   override_of("train.output_dir", Node::of_text(folder)),
+                                   "train.save_every=0", "data.eval=false"});
+}
+
+Trial run_trial(const comm::World& world, const config::Request& request, std::int64_t updates,
+                const fs::path& folder) {
+  return train_until_applied(world, with(request, {"debug.force_collectives=true"}), updates, folder);
+}
+
+Trial run_plain(const Trial& trial, const fs::path& folder) {
+  const config::Config& config = trial.config;
+  const comm::World alone = comm::World::alone();
+  // Steps that are skipped on purpose stay, since they decide which samples are learnt from.
+  config::Request request{
+      .files = {monitor::RunFolder::config_in(trial.folder)},
+      .overrides = {fmt::format("gradient_accumulation_steps={}", config.batch.global / config.batch.micro),
+                    "activation_checkpointing=null", "model.moe.ep_size=null", "debug=null",
+                    "debug.overlap=false", "debug.cuda_graphs=false",
+                    fmt::format("debug.overflow_steps={}",
+                                nlohmann::json(config.debug.overflow_steps).dump())},
+      .ranks = 1};
+  std::string first_refusal;
+  for (const Layout& layout : plain_layouts(config.zero)) {
+    try {
+      Trial plain =
+          train_until_applied(alone, with(request, layout.overrides), std::ssize(trial.updates), folder);
+      if (!layout.note.empty()) plain.notes.push_back(layout.note);
+      return plain;
+    } catch (const Error& error) {
+      // The config has just run, so all that it can be refused for is its size.
+      if (error.status() != ExitStatus::kBadInput && !comm::exhausted_memory(error)) throw;
+      if (first_refusal.empty()) first_refusal = error.what();
+    }
+  }
+  throw InputError("one rank cannot run the job, even offloaded. Verify it with fewer model.layers.\n{}",
+                   first_refusal);
+}
+
+}  // namespace dstrain::matrix
