@@ -1,6 +1,6 @@
 dstrain_library(commands TORCH
   SOURCES check.cpp eval.cpp export.cpp matrix.cpp models.cpp plan.cpp predict.cpp prepare.cpp report.cpp schema.cpp shared.cpp
-          train.cpp verify.cpp
+          train.cpp trained_model.cpp verify.cpp
   USES dstrain_engine dstrain_matrix dstrain_predict dstrain_report)
 
 add_executable(dstrain main.cpp)

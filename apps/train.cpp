@@ -1,13 +1,39 @@
+#include <span>
+
 #include "base/log.h"
 #include "commands.h"
+#include "engine/interruption.h"
 #include "engine/trainer.h"
+#include "zero/staging.h"
 
 namespace dstrain::app {
+namespace {
+
+/// Whether the command line names no other command.
+bool asks_to_train(std::span<char* const> words) {
+  bool is_value = true;  // The program's name.
+  for (const std::string_view word : words) {
+    if (!is_value && !word.starts_with('-')) return word == "train";
+    is_value = !is_value && (word == "--config" || word == "--deepspeed_config" || word == "--set");
+  }
+  return true;
+}
+
+void catch_signals_if_training(int argc, char** argv, char** /*environment*/) {
+  if (asks_to_train(std::span(argv, argc))) engine::catch_stop_signals();
+}
+
+// The loader runs this before the constructors of LibTorch and CUDA, which take seconds from a cold network
+// disk. A preemption then would otherwise kill the rank, and the job would fail rather than be run again.
+[[gnu::used, gnu::section(".preinit_array")]] constexpr auto kBeforeLibraries = catch_signals_if_training;
+
+}  // namespace
 
 void train(const comm::World& world, const Arguments& arguments) {
   config::Request request = arguments.request;
   request.ranks = world.size();
   config::Settings settings = load_settings(world, request);
+  zero::may_save(settings.config()) ? engine::catch_stop_signals() : engine::release_stop_signals();
   for (const std::string& note : settings.notes()) log::info("{}", note);
   engine::Job job(world, std::move(settings), engine::Job::Purpose::kTrain,
                   cache_request(request, data::CacheUse::kRun));

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/shipped.h"
 #include "base/text.h"
 #include "checkpoint/pretrained.h"
 
@@ -41,10 +42,14 @@ bool has_any(const fs::path& folder, std::initializer_list<std::string_view> fil
   });
 }
 
+bool has_pickled_weights(const fs::path& folder) {
+  return has_any(folder, {"pytorch_model.bin", "pytorch_model.bin.index.json"});
+}
+
 std::string describe_lack(const fs::path& folder, Content content) {
   if (content == Content::kTokenizer)
     return fmt::format("{} has no vocab.txt, vocab.json or tokenizer.json", folder.string());
-  if (has_any(folder, {"pytorch_model.bin", "pytorch_model.bin.index.json"})) {
+  if (has_pickled_weights(folder)) {
     return fmt::format(
         "{} has its weights only as pytorch_model.bin, a Python pickle, and dstrain reads safetensors",
         folder.string());
@@ -53,6 +58,10 @@ std::string describe_lack(const fs::path& folder, Content content) {
 }
 
 [[noreturn]] void refuse_folder(const fs::path& folder, Content content) {
+  if (content == Content::kWeights && has_pickled_weights(folder)) {
+    throw InputError("{}; convert it with: {} {}", describe_lack(folder, content),
+                     shipped("scripts/convert_bin.py"), shell_quote(folder.string()));
+  }
   throw InputError("{}; {}", describe_lack(folder, content),
                    content == Content::kWeights
                        ? "name a folder that Transformers' save_pretrained wrote as safetensors"
@@ -100,7 +109,7 @@ std::optional<fs::path> main_snapshot(std::string name) {
 }  // namespace
 
 bool has_content(const fs::path& folder, Content content) {
-  return content == Content::kWeights ? has_any(folder, {kWeightsFile, kShardIndexFile})
+  return content == Content::kWeights ? has_any(folder, {kWeightsFile, kShardIndexFile, kManifestFile})
                                       : has_any(folder, {"vocab.txt", "vocab.json", "tokenizer.json"});
 }
 
@@ -128,14 +137,19 @@ fs::path locate_pretrained(std::string_view folder_or_hub_name, Content content)
 
   std::string cause = fmt::format("{} is neither a folder nor a model in the Hugging Face cache at {}",
                                   folder_or_hub_name, hub_cache_folder().string());
+  std::string other_way;
   for (const std::string& alias : aliases_of(folder_or_hub_name)) {
     const std::optional<fs::path> snapshot = main_snapshot(alias);
     if (!snapshot) continue;
     if (has_content(*snapshot, content)) return *snapshot;
     cause = describe_lack(*snapshot, content);
+    if (content == Content::kWeights && has_pickled_weights(*snapshot))
+      other_way = fmt::format(", or convert it with: {} {}", shipped("scripts/convert_bin.py"),
+                              shell_quote(snapshot->string()));
   }
-  throw InputError("{}; fetch it with: scripts/download {} {}", cause,
-                   content == Content::kWeights ? "model" : "tokenizer", shell_quote(folder_or_hub_name));
+  throw InputError("{}; fetch it with: {} {} {}{}", cause, shipped("scripts/download"),
+                   content == Content::kWeights ? "model" : "tokenizer", shell_quote(folder_or_hub_name),
+                   other_way);
 }
 
 }  // namespace dstrain::checkpoint

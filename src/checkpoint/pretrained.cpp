@@ -95,18 +95,18 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, std::span<const Ten
       missing_.push_back(spec.name);
       continue;
     }
-    const std::size_t file = stored.at(*name);
-    if (const Shape& shape = files_[file].float_tensor(*name).shape; shape != spec.shape) {
+    const Match match{.file = stored.at(*name), .stored_name = *name};
+    if (const Shape& shape = shape_of(match); shape != spec.shape) {
       throw InputError(
           "{}: tensor '{}' has shape {}, but the model needs {}; make the model's sizes and its tokenizer "
           "agree with these weights, or choose other weights",
-          files_[file].path().string(), *name, format_shape(shape), format_shape(spec.shape));
+          source_of(match), *name, format_shape(shape), format_shape(spec.shape));
     }
-    matches_.emplace(spec.name, Match{.file = file, .stored_name = *name});
+    matches_.emplace(spec.name, match);
     used.insert(*name);
   }
   for (const auto& [name, file] : stored) {
-    if (!used.contains(name) && is_readable_as_float(files_[file].tensors().at(name).dtype))
+    if (!used.contains(name) && (checkpoint_ || is_readable_as_float(files_[file].tensors().at(name).dtype)))
       unused_.push_back(name);
   }
   if (matches_.empty() && !wanted.empty()) {
@@ -119,6 +119,11 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, std::span<const Ten
 
 PretrainedWeights::FileOfTensor PretrainedWeights::open_files(const fs::path& folder) {
   FileOfTensor stored;
+  if (is_checkpoint(folder)) {
+    for (const SavedTensor& tensor : checkpoint_.emplace(folder).manifest().tensors)
+      stored.emplace(tensor.name, 0);
+    return stored;
+  }
   std::error_code absent;
   const fs::path index = folder / kShardIndexFile;
   // As in Transformers, the single file wins over an index beside it.
@@ -144,18 +149,37 @@ PretrainedWeights::FileOfTensor PretrainedWeights::open_files(const fs::path& fo
   return stored;
 }
 
+const Shape& PretrainedWeights::shape_of(const Match& match) const {
+  return checkpoint_ ? checkpoint_->find(match.stored_name)->shape
+                     : files_[match.file].float_tensor(match.stored_name).shape;
+}
+
+std::string PretrainedWeights::source_of(const Match& match) const {
+  return checkpoint_ ? checkpoint_->folder() : files_[match.file].path();
+}
+
+const std::string& PretrainedWeights::stored_name(std::string_view wanted_name) const {
+  const auto found = matches_.find(wanted_name);
+  DS_ASSERT(found != matches_.end());
+  return found->second.stored_name;
+}
+
 void PretrainedWeights::read(std::string_view wanted_name, std::int64_t first_element,
                              std::span<float> values) const {
   const auto found = matches_.find(wanted_name);
   DS_ASSERT(found != matches_.end());
   const auto& [file, name] = found->second;
-  files_[file].read(name, first_element, values);
+  if (checkpoint_) {
+    checkpoint_->read("", name, first_element, values);
+  } else {
+    files_[file].read(name, first_element, values);
+  }
   const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
   if (bad != values.end()) {
     throw InputError(
         "{}: element {} of tensor '{}' is {}; these weights are damaged or come from a run that diverged, "
         "so choose others",
-        files_[file].path().string(), first_element + (bad - values.begin()), name, *bad);
+        source_of(found->second), first_element + (bad - values.begin()), name, *bad);
   }
 }
 

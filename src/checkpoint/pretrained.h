@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/reader.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/tensor_spec.h"
 
@@ -17,8 +19,8 @@ namespace dstrain::checkpoint {
 inline constexpr std::string_view kWeightsFile = "model.safetensors";
 inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
 
-/// The weights in a Hugging Face folder, one file or shards, matched to the tensors that a model wants.
-/// Construction reads only headers. Safe to use from several threads.
+/// The weights in a checkpoint or in a Hugging Face folder, one file or shards, matched to the tensors that a
+/// model wants. Construction reads only headers. For one thread at a time.
 class PretrainedWeights {
  public:
   /// A wanted name matches a stored one with or without `base_prefix` ("bert", no dot), and with a
@@ -40,6 +42,11 @@ class PretrainedWeights {
   /// finite.
   void read(std::string_view wanted_name, std::int64_t first_element, std::span<float> values) const;
 
+  /// Null unless the folder is a checkpoint.
+  [[nodiscard]] const Reader* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
+  /// The name under which a tensor that it `has` is stored.
+  [[nodiscard]] const std::string& stored_name(std::string_view wanted_name) const;
+
  private:
   struct Match {
     std::size_t file;
@@ -50,8 +57,13 @@ class PretrainedWeights {
   using FileOfTensor = std::map<std::string, std::size_t>;
 
   FileOfTensor open_files(const fs::path& folder);
+  [[nodiscard]] const Shape& shape_of(const Match& match) const;
+  [[nodiscard]] std::string source_of(const Match& match) const;
 
+  // One or the other.
+  std::optional<Reader> checkpoint_;
   std::vector<SafetensorsReader> files_;
+
   std::map<std::string, Match, std::less<>> matches_;
   std::vector<std::string> missing_;
   std::vector<std::string> inherited_;

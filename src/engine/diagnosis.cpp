@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+#include "checkpoint/shelf.h"
+
 namespace dstrain::engine {
 namespace {
 
@@ -75,6 +78,22 @@ std::string diagnose(const comm::World& world, const Job& job, LoadedJob& loaded
   return fmt::format("training diverged at step {}: {}.\n  {}\n  {}\n  {}", state.attempted, symptom(state),
                      origin(world, loaded.engine(), plan, state), samples_of(plan, job.task()),
                      advice(job.config(), state));
+}
+
+// If only the gradient is at fault, the weights still give finite outputs, and their checkpoints stay.
+std::string sort_out_checkpoints(const fs::path& run, const StepState& state) {
+  const checkpoint::Shelf shelf(run);
+  for (const std::int64_t step : shelf.steps()) {
+    if (step < last_update_of(state)) {
+      return fmt::format(
+          "\n  The last good checkpoint is {0}. To go on from it with other settings, start a new run with "
+          "--set "
+          "train.init_from={1}",
+          shelf.path_of(step).string(), shell_quote(shelf.path_of(step).string()));
+    }
+    if (state.halt == Halt::kLossNotFinite) shelf.set_aside(step, "diverged");
+  }
+  return "";
 }
 
 }  // namespace dstrain::engine

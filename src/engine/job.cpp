@@ -6,7 +6,10 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "checkpoint/hub_cache.h"
+#include "checkpoint/shelf.h"
+#include "engine/intact.h"
 #include "models/registry.h"
+#include "zero/staging.h"
 
 namespace dstrain::engine {
 namespace {
@@ -54,17 +57,58 @@ std::int64_t bytes_on_disk(const config::Data& data) {
   return total;
 }
 
+/// Any checkpoint of a run that can say what its model is like, or else none.
+fs::path find_own_checkpoint(const config::Train& train) {
+  if (train.overwrite) return {};
+  const checkpoint::Shelf shelf(train.output_dir);
+  for (const std::int64_t step : shelf.steps()) {
+    try {
+      checkpoint::Reader(shelf.path_of(step)).verify_small_files();
+      return shelf.path_of(step);
+    } catch (const InputError&) {
+      continue;  // Resuming reports it.
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Job::Job(const comm::World& world, config::Settings settings, Purpose purpose,
          const data::CacheRequest& cache)
     : settings_(std::move(settings)) {
+  if (purpose == Purpose::kTrain && config().train.init_from) find_origin(world);
   // The leader goes first and builds any missing cache, which the others then only map.
   world.on_leader([&] { open(purpose, cache); });
   world.together([&] {
     if (!world.leads()) open(purpose, cache);
   });
   refuse_disagreement(world);
+}
+
+// Once a run has a checkpoint of its own, the one that it began from may be removed.
+void Job::find_origin(const comm::World& world) {
+  std::string own;
+  world.on_leader([&] { own = find_own_checkpoint(config().train); });
+  own = world.broadcast(own);
+  if (own.empty()) {
+    origin_ = {open_named_checkpoint(world, *config().train.init_from, "train.init_from").folder()};
+  } else {
+    origin_ = {own, /*is_own=*/true};
+  }
+}
+
+void Job::continue_run(const fs::path& earlier_config) {
+  const std::vector<std::string> said = settings_.notes();
+  settings_.continue_run(earlier_config);
+  for (const std::string& note : settings_.notes()) {
+    if (std::ranges::count(said, note) == 0) log::info("{}", note);
+  }
+}
+
+void Job::describe_model_in(const fs::path& folder) const {
+  write_file_atomically(folder / "config.json", model_.hub_config);
+  task_->save_tokenizer(folder);
 }
 
 // Hosts may have different files under one name. Their ranks would then train different models, or wait for
@@ -74,11 +118,12 @@ void Job::refuse_disagreement(const comm::World& world) const {
   const std::string own = fmt::format(
       "batch {} x {}, stage {}, ep_size {}, {} sent as {}, {} steps, evaluation of {} every {}, seed {}, "
       "rate {}, {} "
-      "parameters, data {:016x} and {:016x}",
+      "parameters, data {:016x} and {:016x}, {} every {} steps, stop after {}{}",
       c.batch.micro, c.batch.accumulation, c.zero.stage, c.model.moe.ep_size, name_of(c.precision.parameters),
       name_of(c.precision.communication), c.train.steps, c.train.eval_batch_size, c.train.eval_every,
       c.train.seed, c.schedule.max_lr, parameter_count(), task_->fingerprint(tasks::Split::kTrain),
-      task_->fingerprint(tasks::Split::kEval));
+      task_->fingerprint(tasks::Split::kEval), zero::may_save(c) ? "saved" : "not saved",
+      c.checkpoints.every_steps, c.train.stop_after_step, c.train.overwrite ? ", overwriting" : "");
   const std::vector<std::string> jobs = world.all_gather(own);
   const auto other = std::ranges::find_if(jobs, [&](const std::string& job) { return job != jobs.front(); });
   if (other == jobs.end()) return;
@@ -89,6 +134,7 @@ void Job::refuse_disagreement(const comm::World& world) const {
 }
 
 std::optional<fs::path> Job::find_weights(Purpose purpose) const {
+  if (origin_) return origin_->checkpoint;
   const std::optional<std::string>& pretrained = config().model.pretrained;
   if (!pretrained) return std::nullopt;
   if (purpose != Purpose::kPrepare)
@@ -131,7 +177,7 @@ void Job::open(Purpose purpose, const data::CacheRequest& cache) {
   inputs.replaces_tokenizer = folder && config().data.tokenizer != config().model.pretrained &&
                               checkpoint::has_content(*folder, checkpoint::Content::kTokenizer);
   build_model(inputs, purpose);
-  if (!folder) return;
+  if (!folder || (origin_ && origin_->is_own)) return;
   match_weights(*folder, purpose);
   if (!inputs.pretrained) refuse_other_architecture(*folder);
 }
@@ -225,7 +271,7 @@ void Job::match_weights(const fs::path& folder, Purpose purpose) {
   const std::vector<std::string>& missing = weights_->missing();
   if (purpose == Purpose::kEvaluate && !missing.empty()) {
     throw InputError(
-        "{} has no {}, so its score would be that of random weights. Train first, or name a trained model "
+        "{} has no {}, so its outputs would be those of random weights. Train first, or name a trained model "
         "with --checkpoint",
         folder.string(), checkpoint::summarize_names(missing));
   }

@@ -30,17 +30,30 @@ class Job {
   [[nodiscard]] const tasks::Task& task() const { return *task_; }
   [[nodiscard]] models::Model& model() { return model_; }
   [[nodiscard]] const models::Model& model() const { return model_; }
-  /// Null for random weights.
+  /// Those of train.init_from, or else of model.pretrained. Null for random weights, and where the run's own
+  /// checkpoints outrank train.init_from.
   [[nodiscard]] const checkpoint::PretrainedWeights* weights() const { return weights_.get(); }
   [[nodiscard]] std::int64_t parameter_count() const { return model_.parameter_count(); }
   /// The model's tensors as a weights file lists them.
   [[nodiscard]] std::vector<checkpoint::TensorSpec> stored_tensors() const;
   [[nodiscard]] const std::vector<std::string>& assumptions() const { return assumptions_; }
 
+  /// Writes what a model's folder has besides the weights: config.json and the tokenizer.
+  void describe_model_in(const fs::path& folder) const;
+
+  /// Keeps what an earlier launch, whose resolved config this is, settled for the whole run.
+  void continue_run(const fs::path& earlier_config);
   /// Settles a micro-batch that was left open.
   void set_micro_batch(std::int64_t size) { settings_.set_micro_batch(size); }
 
  private:
+  /// What stands in for model.pretrained under train.init_from.
+  struct Origin {
+    fs::path checkpoint;
+    bool is_own = false;  ///< The run's own, of which only the sizes are wanted here.
+  };
+
+  void find_origin(const comm::World& world);
   void open(Purpose purpose, const data::CacheRequest& cache);
   void open_for_plan(const data::CacheRequest& cache);
   [[nodiscard]] std::optional<fs::path> find_model_sizes();
@@ -54,6 +67,7 @@ class Job {
   void refuse_other_architecture(const fs::path& folder) const;
 
   config::Settings settings_;
+  std::optional<Origin> origin_;
   std::unique_ptr<tasks::Task> task_;
   models::Model model_;
   std::unique_ptr<checkpoint::PretrainedWeights> weights_;

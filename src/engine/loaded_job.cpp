@@ -7,22 +7,37 @@
 #include "engine/weights.h"
 
 namespace dstrain::engine {
+namespace {
 
-LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device)
+bool comes_to_rest(comm::Device& device) {
+  try {
+    device.join();
+    device.mark()->wait();
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+}  // namespace
+
+LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device,
+                     const checkpoint::Reader* resumed)
     : world_(&world),
       task_(&job.task()),
       batcher_(job.config(), job.task(), {world.rank(), world.size(), device.runs_ahead()}) {
   // Memory or a disk may fail on some ranks only.
   world.together([&] { engine_ = std::make_unique<Engine>(job, batcher_, device); });
-  load_weights(world, job, engine_->units(), device);
-  world.limit_waits(job.config().train.timeout_s);
+  guard(world, device, [&] { load_weights(world, job, engine_->units(), device, resumed); });
 }
 
-std::optional<tasks::Evaluation> LoadedJob::evaluate(const std::optional<fs::path>& folder) {
+std::optional<tasks::Evaluation> LoadedJob::evaluate(const std::optional<fs::path>& folder,
+                                                     const std::function<void()>& before_pass) {
   engine_->gather_weights();
   std::string digests;
   const std::int64_t passes = batcher_.evaluation_passes();
   for (std::int64_t pass = 0; pass < passes; ++pass) {
+    if (before_pass) before_pass();
     log::status(fmt::format("evaluating: {}%", 100 * pass / passes));
     const MicroBatch batch = batcher_.evaluation_pass(pass);
     digests += task_->digest(batch, engine_->infer(batch));
@@ -42,13 +57,32 @@ bool LoadedJob::outputs_are_finite(std::int64_t step) {
   return std::ranges::count(world_->all_gather(finite ? "finite" : ""), "") == 0;
 }
 
+void guard(const comm::World& world, comm::Device& device, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const comm::AgreedError& error) {
+    if (!comes_to_rest(device)) world.fail(error);
+    throw;
+  } catch (...) {
+    // A lone rank has nobody to disagree with, but its GPU may be what is stuck.
+    if (world.size() == 1 && device.torch_device().is_cpu() && comes_to_rest(device)) throw;
+    world.fail(comm::current_error());
+  }
+}
+
 void with_device(const comm::World& world, const config::Config& config,
                  const std::function<void(comm::Device&)>& work) {
-  const std::unique_ptr<comm::Device> device = comm::open_device(world, config);
+  std::unique_ptr<comm::Device> device = comm::open_device(world, config);
   try {
-    work(*device);
-  } catch (...) {
-    world.fail(comm::current_error());
+    guard(world, *device, [&] {
+      work(*device);
+      device->report_collectives();
+    });
+  } catch (const comm::AgreedError&) {
+    device.reset();
+    world.together(
+        [] {});  // Tearing down takes some ranks longer, and the error must still find them together.
+    throw;
   }
 }
 

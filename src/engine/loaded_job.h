@@ -11,15 +11,17 @@ namespace dstrain::engine {
 /// collective.
 class LoadedJob {
  public:
-  /// `device` must outlive it.
-  LoadedJob(const comm::World& world, Job& job, comm::Device& device);
+  /// `device` must outlive it. The weights are the job's, unless the run has `resumed` a checkpoint.
+  LoadedJob(const comm::World& world, Job& job, comm::Device& device,
+            const checkpoint::Reader* resumed = nullptr);
 
   [[nodiscard]] Engine& engine() { return *engine_; }
   [[nodiscard]] const Batcher& batcher() const { return batcher_; }
 
   /// Scores the evaluation data. Only the leader gets the result, and writes predictions if it gives a
-  /// `folder`.
-  std::optional<tasks::Evaluation> evaluate(const std::optional<fs::path>& folder);
+  /// `folder`. All ranks call `before_pass` equally often, and it may communicate.
+  std::optional<tasks::Evaluation> evaluate(const std::optional<fs::path>& folder,
+                                            const std::function<void()>& before_pass = {});
 
   /// Whether the weights give finite outputs on all ranks, for the first micro-batch of training step `step`.
   bool outputs_are_finite(std::int64_t step);
@@ -31,8 +33,12 @@ class LoadedJob {
   std::unique_ptr<Engine> engine_;
 };
 
-/// Opens each rank's device and runs `work` on it. If that throws, the job ends from here, with the device
-/// intact: tearing down a communicator that has collectives pending can hang.
+/// Runs `work`. An error that all ranks throw alike passes through, once the device is idle. Any other ends
+/// the job from here, with all that the caller holds intact: the side stream may still be using its buffers,
+/// and unpinning them, or tearing down a communicator, would wait for a collective that is stuck.
+void guard(const comm::World& world, comm::Device& device, const std::function<void()>& work);
+
+/// Opens each rank's device, and runs `work` on it under `guard`.
 void with_device(const comm::World& world, const config::Config& config,
                  const std::function<void(comm::Device&)>& work);
 

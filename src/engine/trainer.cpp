@@ -6,56 +6,83 @@
 
 #include "base/log.h"
 #include "engine/diagnosis.h"
+#include "engine/interruption.h"
+#include "engine/observers.h"
+#include "engine/replicas.h"
+#include "engine/restore.h"
+#include "engine/saver.h"
 #include "engine/weights.h"
 #include "engine/workload.h"
 #include "monitor/process.h"
 #include "monitor/progress.h"
-#include "monitor/run_folder.h"
 #include "plan/admission.h"
+#include "zero/staging.h"
 
 namespace dstrain::engine {
 namespace {
 
 using kernels::Halt;
 using kernels::StepState;
+using Status = monitor::Summary::Status;
 
 /// How far the host may get ahead of the device. All ranks read a step's result at the same point in the run,
 /// so all act on it alike.
 constexpr std::size_t kStepsAhead = 2;
 
+/// Signals, clocks and disks differ from rank to rank, so none acts on its own. Each votes with every step,
+/// and all act on the sums.
+enum Ballot : std::uint8_t { kStop, kSave, kErrandsDone };
+
+bool falls_on(std::int64_t interval, std::int64_t step) {
+  return interval > 0 && step > 0 && step % interval == 0;
+}
+
+/// Throws on all ranks if any has a `reason`.
+void interrupt_if_any(const comm::World& world, const std::string& reason, const config::Train& train,
+                      std::int64_t step) {
+  const std::vector<std::string> reasons = world.all_gather(reason);
+  const auto first = std::ranges::find_if(reasons, [](const std::string& other) { return !other.empty(); });
+  if (first == reasons.end()) return;
+  throw comm::AgreedError(
+      ExitStatus::kInterrupted,
+      fmt::format("interrupted by {} at step {}, and saved in {}. To go on, run the same command again{}",
+                  *first, step, checkpoint::Shelf(train.output_dir).path_of(step).string(),
+                  train.overwrite ? ", but without train.resume=overwrite" : ""));
+}
+
 class Trainer {
  public:
-  /// Only the leader has a `folder`.
-  Trainer(const comm::World& world, Job& job, comm::Device& device, monitor::RunFolder* folder)
+  Trainer(const comm::World& world, Job& job, comm::Device& device, const Launch& launch, Tripwire& tripwire)
       : world_(world),
         job_(job),
         config_(job.config()),
         device_(device),
-        folder_(folder),
-        loaded_(world, job, device),
+        launch_(launch),
+        folder_(launch.folder.get()),
+        tripwire_(tripwire),
+        stop_watch_(config_.train),
+        loaded_(world, job, device, resumed()),
         progress_(config_.train.steps, config_.steps_per_print,
                   config_.precision.parameters == DType::kFloat16) {}
 
   void run() {
-    announce();
-    world_.together([&] { loaded_.engine().prepare_training(); });
-    loaded_.engine().warm_up();
-    world_.on_leader([&] { folder_->begin(job_.settings()); });
-    last_marker_ = device_.mark();
-    for (std::int64_t step = 1; step <= config_.train.steps; ++step) {
+    const std::int64_t steps = config_.train.steps;
+    const std::int64_t last =
+        config_.train.stop_after_step > 0 ? std::min(config_.train.stop_after_step, steps) : steps;
+    start();
+    for (std::int64_t step = first_step_; step <= last; ++step) {
       issue(step);
-      const bool is_last = step == config_.train.steps;
-      const bool evaluates = config_.train.eval_every > 0 && step % config_.train.eval_every == 0 && !is_last;
-      const bool catches_up = step == 1 || is_last || evaluates || !device_.runs_ahead();
-      while (pending_.size() > (catches_up ? 0 : kStepsAhead)) settle_oldest();
+      const bool evaluates = falls_on(config_.train.eval_every, step);
+      const bool saves = falls_on(config_.checkpoints.every_steps, step) || step == last;
+      if (device_.runs_ahead() && step > first_step_) settle_all_but(kStepsAhead);
+      if (!device_.runs_ahead() || step == first_step_ || evaluates || saves || must_save_ || must_stop_)
+        settle_all_but(0);
+      if (step == steps) break;
+      if (must_stop_ && step < last) interrupt();
+      if (saves || must_save_) save();
       if (evaluates) evaluate(/*writes_predictions=*/false);
     }
-    refuse_untrained_model();
-    refuse_ruined_model();
-    save();
-    summary_.eval = evaluate(/*writes_predictions=*/true);
-    write_summary();
-    log::info("done: results are in {}", config_.train.output_dir.string());
+    last < steps ? stop() : finish();
   }
 
  private:
@@ -64,15 +91,57 @@ class Trainer {
     monitor::StepRecord record;
   };
 
+  [[nodiscard]] const checkpoint::Reader* resumed() const {
+    return launch_.resumed ? &*launch_.resumed : nullptr;
+  }
+  [[nodiscard]] bool has_stepped() const { return state_.attempted >= first_step_; }
+
+  void start() {
+    announce();
+    Engine& engine = loaded_.engine();
+    world_.together([&] { engine.prepare_training(); });
+    engine.warm_up();
+    take_over(restore_optimizer(world_, job_, resumed(), engine, device_));
+    if (zero::may_save(config_)) saver_.emplace(world_, job_, launch_, engine, device_, tripwire_);
+    tripwire_.pass(Point::kLoaded, state_.attempted);
+    bool is_evaluated = false;
+    world_.on_leader([&] {
+      is_evaluated = prepare_folder(launch_, job_);
+      observers_.emplace(job_, loaded_.batcher(), device_, monitor::RunFolder::metrics_in(folder_->path()));
+    });
+    summary_.first_step_s = monitor::seconds_since_launch();
+    take_poll();
+    const bool owes_evaluation =
+        falls_on(config_.train.eval_every, state_.attempted) && first_step_ <= config_.train.steps;
+    if (owes_evaluation && world_.broadcast(is_evaluated ? "done" : "").empty())
+      evaluate(/*writes_predictions=*/false);
+    last_marker_ = device_.mark();
+  }
+
   void announce() const {
     const config::Batch& batch = config_.batch;
     log::info(
         "training: {} steps in {} at ZeRO stage {}; batch {} = micro-batch {} x accumulation {} x ranks {}",
         config_.train.steps, name_of(config_.precision.parameters), config_.zero.stage, batch.global,
         batch.micro, batch.accumulation, world_.size());
+    if (!launch_.resumed) return;
+    log::info("resuming after step {}, from {}", launch_.resumed->manifest().state.step,
+              launch_.resumed->folder().string());
+  }
+
+  void take_over(const checkpoint::RunState& saved) {
+    state_ = step_state_of(saved);
+    first_step_ = saved.step + 1;
+    samples_ = saved.samples;
+    tokens_ = saved.tokens;
+    highest_rate_ = static_cast<float>(saved.highest_lr);
+    progress_.resume({.step = saved.step, .samples = samples_, .tokens = tokens_});
+    loaded_.engine().set_state(state_);
+    loaded_.engine().gather_weights();
   }
 
   void issue(std::int64_t step) {
+    world_.note_step(step);
     const bool is_faulty_rank = world_.rank() == config_.debug.fault_rank;
     if (is_faulty_rank && step == config_.debug.error_step)
       throw SystemError("debug.error_step failed step {}", step);
@@ -80,8 +149,56 @@ class Trainer {
     if (plan.labels == 0) log::warn("step {} has no labelled token, so its loss is 0", step);
     samples_ += std::ssize(plan.samples);
     tokens_ += plan.tokens;
-    pending_.push_back({loaded_.engine().step(plan, is_faulty_rank),
+    const fp16::Votes votes = vote();
+    tripwire_.pass(Point::kStep, step);
+    pending_.push_back({loaded_.engine().step(plan, is_faulty_rank, votes),
                         {.step = step, .samples = samples_, .tokens = tokens_}});
+    if (config_.debug.log_samples) pending_.back().record.sample_numbers = plan.samples;
+    if (is_faulty_rank && step == config_.debug.drift_step) drift();
+  }
+
+  void drift() {
+    zero::Units& units = loaded_.engine().units();
+    units.training().front()->sweep(
+        [](zero::Piece piece, const optim::Shard& shard) {
+          if (piece.first == 0) shard.master[0].add_(1e-3);
+        },
+        /*moves_weights=*/false);
+    units.finish_sweeps();
+  }
+
+  [[nodiscard]] fp16::Votes vote() {
+    fp16::Votes votes{};
+    if (!saver_) return votes;
+    votes[kStop] = reason_to_stop().empty() ? 0 : 1;
+    votes[kSave] = saver_->is_due() ? 1 : 0;
+    votes[kErrandsDone] = saver_->vote();
+    return votes;
+  }
+
+  /// A vote takes a few steps to come back, and a save may have to wait for the one before.
+  [[nodiscard]] const std::string& reason_to_stop() {
+    return stop_watch_.reason(2 * saver_->seconds() + (kStepsAhead + 2) * step_s_);
+  }
+
+  /// The vote, where there is no step for it to travel with. No time limit counts before this launch has run
+  /// a step, so that launch after launch gets somewhere, however short they are.
+  void take_poll() {
+    if (!saver_) return;
+    const bool stops = !(has_stepped() ? reason_to_stop() : StopWatch::signal()).empty();
+    double errands_done = 0;
+    bool any_stops = false;
+    for (const std::string& ballot :
+         world_.all_gather(fmt::format("{}{}", stops ? '!' : ' ', saver_->vote()))) {
+      any_stops = any_stops || ballot.front() == '!';
+      errands_done += std::stod(ballot.substr(1));
+    }
+    saver_->count(errands_done);
+    if (any_stops) interrupt();
+  }
+
+  void settle_all_but(std::size_t steps) {
+    while (pending_.size() > steps) settle_oldest();
   }
 
   void settle_oldest() {
@@ -97,14 +214,25 @@ class Trainer {
     record.skipped = state_.skipped;
     record.step_ms = issued.done->ms_since(*last_marker_);
     record.comm_bytes = issued.comm_bytes;
+    record.breakdown = issued.phases.breakdown();
     last_marker_ = std::move(issued.done);
-    if (record.step == 1) summary_.first_step_s = monitor::seconds_since_launch();
+    step_s_ = record.step_ms / 1000;
+    if (record.step == first_step_) summary_.first_step_s = monitor::seconds_since_launch();
 
     if (folder_ != nullptr) folder_->append_metrics(monitor::to_json(record));
+    if (observers_) observers_->record(record);
     if (state_.skipped) report_skip();
     if (!state_.skipped) highest_rate_ = std::max(highest_rate_, state_.lr);
     progress_.record(record);
     if (state_.halt != Halt::kNone) give_up();
+    if (saver_) count(issued.result.votes());
+  }
+
+  void count(const fp16::Votes& votes) {
+    must_stop_ = must_stop_ || votes[kStop] > 0;
+    must_save_ = must_save_ || votes[kSave] > 0;
+    saver_->prove(last_update_of(state_));
+    saver_->count(votes[kErrandsDone]);
   }
 
   void report_skip() const {
@@ -115,6 +243,71 @@ class Trainer {
                 state_.loss_scale);
     } else {
       log::warn("step {} skipped: the gradient is not finite", state_.attempted);
+    }
+  }
+
+  [[nodiscard]] checkpoint::RunState run_state() const {
+    checkpoint::RunState state = run_state_of(state_);
+    state.samples = samples_;
+    state.tokens = tokens_;
+    state.highest_lr = highest_rate_;
+    return state;
+  }
+
+  void save() {
+    must_save_ = false;
+    const auto began = std::chrono::steady_clock::now();
+    compare_replicas(world_, loaded_.engine(), device_, state_.attempted);
+    saver_->begin(run_state());
+    const std::chrono::duration<double> stall = std::chrono::steady_clock::now() - began;
+    summary_.save_stall_s = std::max(summary_.save_stall_s, stall.count());
+  }
+
+  /// No later update will vouch for this checkpoint's weights, so they are tried on the last step's samples.
+  void leave_off(Status status) {
+    save();
+    const bool works = state_.attempted > 0 && loaded_.outputs_are_finite(state_.attempted);
+    saver_->prove(works ? state_.attempted + 1 : last_update_of(state_));
+    saver_->finish_and_rotate();
+    write_summary(status);
+  }
+
+  void interrupt() {
+    leave_off(Status::kInterrupted);
+    interrupt_if_any(world_, reason_to_stop(), config_.train, state_.attempted);
+  }
+
+  void stop() {
+    leave_off(Status::kStopped);
+    log::info(
+        "stopped after step {}, as train.stop_after_step asks. To go on, run the same command without it{}",
+        state_.attempted, config_.train.overwrite ? " and without train.resume=overwrite" : "");
+  }
+
+  /// The checkpoint comes first, so that a run that is killed after it has only the rest to do again.
+  void finish() {
+    if (has_stepped()) refuse_untrained_model();
+    refuse_ruined_model();
+    compare_replicas(world_, loaded_.engine(), device_, state_.attempted);
+    if (saver_ && config_.checkpoints.enabled) save_last_checkpoint();
+    write_model();
+    summary_.eval = evaluate(/*writes_predictions=*/true);
+    write_summary(Status::kComplete);
+    log::info("done: results are in {}", config_.train.output_dir.string());
+  }
+
+  /// A disk with no room for the checkpoint may still have enough for the model, which is what the run was
+  /// for.
+  void save_last_checkpoint() {
+    try {
+      saver_->begin(run_state());
+      saver_->prove(state_.attempted + 1);
+      saver_->finish_and_rotate();
+    } catch (const comm::AgreedError&) {
+      write_model();
+      log::warn("the final weights are in {} all the same",
+                monitor::RunFolder::model_in(config_.train.output_dir).string());
+      throw;
     }
   }
 
@@ -139,40 +332,54 @@ class Trainer {
   /// batch does not show that, so they are tried on the samples of the last step that worked.
   void refuse_ruined_model() {
     if (state_.bad_losses_in_a_row < 2 &&
-        loaded_.outputs_are_finite(state_.attempted - state_.bad_losses_in_a_row))
+        loaded_.outputs_are_finite(std::max<std::int64_t>(1, state_.attempted - state_.bad_losses_in_a_row)))
       return;
     state_.halt = Halt::kLossNotFinite;
     give_up();
   }
 
   [[noreturn]] void give_up() {
-    summary_.status = monitor::Summary::Status::kDiverged;
     summary_.diagnosis = diagnose(world_, job_, loaded_, state_);
-    write_summary();
-    throw DivergenceError("{}", summary_.diagnosis);
+    std::string last_good;
+    try {
+      if (saver_) saver_->finish();
+      world_.on_leader([&] { last_good = sort_out_checkpoints(folder_->path(), state_); });
+    } catch (const comm::AgreedError& lesser) {
+      log::warn("{}", lesser.what());
+    }
+    summary_.diagnosis += world_.broadcast(last_good);
+    write_summary(Status::kDiverged);
+    throw comm::AgreedError(ExitStatus::kDiverged, summary_.diagnosis);
   }
 
   std::optional<tasks::Evaluation> evaluate(bool writes_predictions) {
     if (job_.task().sample_count(tasks::Split::kEval) == 0) return std::nullopt;
     const bool writes = writes_predictions && folder_ != nullptr;
     std::optional<tasks::Evaluation> evaluation =
-        loaded_.evaluate(writes ? std::optional(folder_->path()) : std::nullopt);
+        loaded_.evaluate(writes ? std::optional(folder_->path()) : std::nullopt, [&] {
+          tripwire_.pass(Point::kEvaluation, state_.attempted);
+          take_poll();
+        });
     if (evaluation) {
       folder_->append_metrics(monitor::to_json(state_.attempted, *evaluation));
+      observers_->record(state_.attempted, *evaluation);
       log::info("evaluation at step {}: {}", state_.attempted, monitor::describe(*evaluation));
     }
     last_marker_ = device_.mark();  // Evaluation is no part of the next step's time.
     return evaluation;
   }
 
-  void save() {
+  void write_model() {
+    std::optional<fs::path> staged;
+    world_.on_leader([&] { staged = folder_->stage_model(); });
     loaded_.engine().gather_weights();
-    save_model(job_, loaded_.engine().units(),
-               folder_ != nullptr ? std::optional(folder_->stage_model()) : std::nullopt);
+    save_model(world_, job_, loaded_.engine().units(), staged);
+    tripwire_.pass(Point::kModel, state_.attempted);
     world_.on_leader([&] { folder_->commit_model(); });
   }
 
-  void write_summary() {
+  void write_summary(Status status) {
+    summary_.status = status;
     summary_.steps = state_.attempted;
     summary_.skipped_steps = state_.attempted - state_.applied;
     summary_.device = device_.torch_device().is_cuda() ? "cuda" : "cpu";
@@ -180,11 +387,16 @@ class Trainer {
     summary_.ranks = world_.size();
     summary_.parameters = job_.parameter_count();
     summary_.data_fingerprint = job_.task().fingerprint(tasks::Split::kTrain);
-    summary_.samples_per_s = progress_.samples_per_s();
-    summary_.tokens_per_s = progress_.tokens_per_s();
     summary_.peak_device_bytes = largest_among_ranks(device_.peak_bytes());
     summary_.peak_host_bytes = largest_among_ranks(monitor::peak_resident_bytes());
-    world_.on_leader([&] { folder_->write_summary(summary_); });
+    tripwire_.pass(Point::kSummary, state_.attempted);
+    world_.on_leader([&] {
+      if (!has_stepped() && status == Status::kComplete)
+        progress_.recall(monitor::RunFolder::metrics_in(folder_->path()));
+      summary_.samples_per_s = progress_.samples_per_s();
+      summary_.tokens_per_s = progress_.tokens_per_s();
+      folder_->write_summary(summary_);
+    });
   }
 
   [[nodiscard]] std::int64_t largest_among_ranks(std::int64_t value) const {
@@ -197,16 +409,26 @@ class Trainer {
   Job& job_;
   const config::Config& config_;
   comm::Device& device_;
-  monitor::RunFolder* folder_;
+  const Launch& launch_;
+  monitor::RunFolder* folder_;  ///< Only the leader has one.
+  Tripwire& tripwire_;
+  StopWatch stop_watch_;
   LoadedJob loaded_;
+  std::optional<Saver> saver_;
   monitor::Progress progress_;
+  std::optional<Observers> observers_;
   monitor::Summary summary_;
   std::deque<Pending> pending_;
   std::unique_ptr<comm::Marker> last_marker_;
-  StepState state_;           ///< After the last step that was settled.
-  std::int64_t samples_ = 0;  ///< Issued so far.
+  std::int64_t first_step_ = 1;  ///< Of this launch.
+  StepState state_;              ///< After the last step that was settled,
+  double step_s_ = 0;            ///< which took this long.
+  std::int64_t samples_ = 0;     ///< Issued so far.
   std::int64_t tokens_ = 0;
   float highest_rate_ = 0;  ///< Among the updates applied.
+  // As the ranks have voted.
+  bool must_stop_ = false;
+  bool must_save_ = false;
 };
 
 /// Settles an automatic micro-batch, and refuses a job that cannot fit.
@@ -221,37 +443,43 @@ plan::Workload admit(const comm::World& world, Job& job, const comm::Device& dev
   return planner.workload();
 }
 
-void train_on(const comm::World& world, Job& job, comm::Device& device, monitor::RunFolder* folder) {
+/// Throws the error being handled again, with advice if it is that memory ran out.
+[[noreturn]] void advise(const plan::Workload& workload, const config::Config& config, bool is_agreed) {
+  const Error error = comm::current_error();
+  const std::optional<comm::Memory> memory = comm::exhausted_memory(error);
+  if (!memory) throw;
+  const std::string message =
+      fmt::format("{}\n{}", error.what(), plan::advise_after_exhaustion(workload, config, *memory));
+  if (is_agreed) throw comm::AgreedError(ExitStatus::kFailed, message);
+  throw Error(ExitStatus::kFailed, message);
+}
+
+void train_on(const comm::World& world, Job& job, comm::Device& device, const Launch& launch,
+              Tripwire& tripwire) {
   const plan::Workload workload = admit(world, job, device);
-  // It outlives a failure. The side stream may still be using its buffers, and unpinning them would wait for
-  // a collective that is stuck.
   std::optional<Trainer> trainer;
-  try {
-    trainer.emplace(world, job, device, folder).run();
-  } catch (...) {
-    const Error error = comm::current_error();
-    const std::optional<comm::Memory> memory = comm::exhausted_memory(error);
-    if (!memory) world.fail(error);
-    world.fail(
-        SystemError("{}\n{}", error.what(), plan::advise_after_exhaustion(workload, job.config(), *memory)));
-  }
+  guard(world, device, [&] {
+    try {
+      trainer.emplace(world, job, device, launch, tripwire).run();
+    } catch (const comm::AgreedError&) {
+      advise(workload, job.config(), /*is_agreed=*/true);
+    } catch (...) {
+      advise(workload, job.config(), /*is_agreed=*/false);
+    }
+  });
 }
 
 }  // namespace
 
 void train(const comm::World& world, Job& job) {
-  std::unique_ptr<monitor::RunFolder> folder;
-  world.on_leader([&] {
-    folder =
-        std::make_unique<monitor::RunFolder>(job.settings(), job.task().fingerprint(tasks::Split::kTrain));
-  });
-  if (!world.broadcast(folder && folder->is_complete() ? "complete" : "").empty()) {
-    log::info(
-        "this run is complete: its results are in {}. To run it again, add --set train.resume=overwrite",
-        job.config().train.output_dir.string());
-    return;
-  }
-  with_device(world, job.config(), [&](comm::Device& device) { train_on(world, job, device, folder.get()); });
+  const config::Config& config = job.config();
+  Tripwire tripwire(config.debug, world.rank());
+  tripwire.pass(Point::kStart, 0);
+  const std::optional<Launch> launch = open_launch(world, job);
+  if (!launch) return;
+  if (launch->resumed)
+    interrupt_if_any(world, StopWatch::signal(), config.train, launch->resumed_state()->step);
+  with_device(world, config, [&](comm::Device& device) { train_on(world, job, device, *launch, tripwire); });
 }
 
 }  // namespace dstrain::engine

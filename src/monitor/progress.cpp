@@ -4,14 +4,27 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "monitor/metrics_file.h"
 
 namespace dstrain::monitor {
 
 Progress::Progress(std::int64_t total_steps, std::int64_t steps_per_print, bool shows_scale)
     : total_steps_(total_steps), steps_per_print_(steps_per_print), shows_scale_(shows_scale) {}
 
-void Progress::record(const StepRecord& step) {
-  if (step.step == 2) run_ = {};
+void Progress::resume(const StepRecord& last) {
+  previous_ = last;
+  first_step_ = last.step + 1;
+}
+
+void Progress::recall(const fs::path& metrics) {
+  resume({});
+  read_metrics(metrics,
+               {.on_step = [&](const StepRecord& step) { add(step); },
+                .on_evaluation = [](std::int64_t /*step*/, const tasks::Evaluation& /*evaluation*/) {}});
+}
+
+void Progress::add(const StepRecord& step) {
+  if (step.step == first_step_ + 1) run_ = {};
   for (Stretch* stretch : {&run_, &since_print_}) {
     stretch->steps += 1;
     stretch->seconds += step.step_ms / 1000;
@@ -21,8 +34,11 @@ void Progress::record(const StepRecord& step) {
     stretch->finite += std::isfinite(step.loss) ? 1 : 0;
   }
   previous_ = step;
+}
 
-  const bool at_an_end = step.step == 1 || step.step == total_steps_;
+void Progress::record(const StepRecord& step) {
+  add(step);
+  const bool at_an_end = step.step == first_step_ || step.step == total_steps_;
   const bool due = at_an_end || (steps_per_print_ > 0 && step.step % steps_per_print_ == 0);
   // A terminal keeps about ten lines of a run, and redraws the rest in place.
   const bool milestone = at_an_end || step.step * 10 / total_steps_ != (step.step - 1) * 10 / total_steps_;

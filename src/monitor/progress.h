@@ -15,9 +15,13 @@ class Progress {
  public:
   Progress(std::int64_t total_steps, std::int64_t steps_per_print, bool shows_scale);
 
+  /// Goes on from a step of an earlier launch, of which only the counts are needed.
+  void resume(const StepRecord& last);
   void record(const StepRecord& step);
+  /// Takes the speeds from the steps in a metrics.jsonl, for a launch that has run none itself.
+  void recall(const fs::path& metrics);
 
-  /// Over the whole run, but for the first step when there are others: it pays for starting libraries.
+  /// Over this launch's steps, but for the first when there are others: it pays for starting libraries.
   [[nodiscard]] double samples_per_s() const;
   [[nodiscard]] double tokens_per_s() const;
 
@@ -32,12 +36,14 @@ class Progress {
     double finite = 0;  ///< and their number.
   };
 
+  void add(const StepRecord& step);
   [[nodiscard]] std::string line(const StepRecord& step) const;
 
   std::int64_t total_steps_;
   std::int64_t steps_per_print_;
   bool shows_scale_;
   bool interactive_ = log::is_interactive();
+  std::int64_t first_step_ = 1;
   StepRecord previous_;
   Stretch run_;
   Stretch since_print_;

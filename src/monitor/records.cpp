@@ -1,5 +1,6 @@
 #include "monitor/records.h"
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -11,6 +12,8 @@ using Json = nlohmann::ordered_json;
 
 /// The double with the float's shortest decimal form: 3e-05 rather than 2.9999999242136255e-05.
 double tidy(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
+
+double to_microsecond(double ms) { return std::round(ms * 1000) / 1000; }
 
 Json as_object(const tasks::Evaluation& evaluation) {
   Json object = {{"count", evaluation.count}};
@@ -29,8 +32,15 @@ std::string to_json(const StepRecord& record) {
               {"skipped", record.skipped},
               {"samples", record.samples},
               {"tokens", record.tokens},
-              {"step_ms", std::round(record.step_ms * 1000) / 1000},
+              {"step_ms", to_microsecond(record.step_ms)},
               {"comm_bytes", record.comm_bytes}};
+  if (record.breakdown) {
+    object["forward_ms"] = to_microsecond(record.breakdown->forward_ms);
+    object["backward_ms"] = to_microsecond(record.breakdown->backward_ms);
+    object["reduce_ms"] = to_microsecond(record.breakdown->reduce_ms);
+    object["update_ms"] = to_microsecond(record.breakdown->update_ms);
+  }
+  if (!record.sample_numbers.empty()) object["sample_numbers"] = record.sample_numbers;
   if (record.routing) {
     object["aux_loss"] = tidy(record.routing->aux_loss);
     object["dropped_fraction"] = tidy(record.routing->dropped_fraction);
@@ -49,8 +59,8 @@ std::string to_json(std::int64_t step, const tasks::Evaluation& evaluation) {
 }
 
 std::string to_json(const Summary& summary) {
-  const bool complete = summary.status == Summary::Status::kComplete;
-  Json object = {{"status", complete ? "complete" : "diverged"},
+  constexpr std::array kStatuses = {"complete", "diverged", "stopped", "interrupted"};
+  Json object = {{"status", kStatuses.at(static_cast<std::size_t>(summary.status))},
                  {"steps", summary.steps},
                  {"skipped_steps", summary.skipped_steps},
                  {"device", summary.device},
@@ -61,25 +71,33 @@ std::string to_json(const Summary& summary) {
                  {"samples_per_s", summary.samples_per_s},
                  {"tokens_per_s", summary.tokens_per_s},
                  {"first_step_s", summary.first_step_s},
+                 {"save_stall_s", summary.save_stall_s},
                  {"peak_device_bytes", summary.peak_device_bytes},
                  {"peak_host_bytes", summary.peak_host_bytes}};
   if (summary.eval) object["eval"] = as_object(*summary.eval);
-  if (!complete) object["diagnosis"] = summary.diagnosis;
+  if (summary.status == Summary::Status::kDiverged) object["diagnosis"] = summary.diagnosis;
   return object.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string fingerprint_text(std::uint64_t fingerprint) { return fmt::format("{:016x}", fingerprint); }
 
-std::optional<std::string> data_of_complete_run(const fs::path& file) {
-  if (!fs::exists(file)) return std::nullopt;
-  const Json summary = Json::parse(read_file(file, 1 << 20), nullptr, /*allow_exceptions=*/false);
-  if (!summary.contains("status") || !summary.value("data_fingerprint", Json()).is_string()) {
+std::optional<FinishedRun> read_finished_run(const fs::path& summary) {
+  if (!fs::exists(summary)) return std::nullopt;
+  const Json object = Json::parse(read_file(summary, 1 << 20), nullptr, /*allow_exceptions=*/false);
+  if (!object.contains("status") || !object.value("data_fingerprint", Json()).is_string() ||
+      !object.value("steps", Json()).is_number_integer()) {
     throw InputError(
         "{} is not a run's summary. Choose another train.output_dir, or --set train.resume=overwrite",
-        file.string());
+        summary.string());
   }
-  if (summary["status"] != "complete") return std::nullopt;
-  return summary["data_fingerprint"].get<std::string>();
+  if (object["status"] != "complete") return std::nullopt;
+  return FinishedRun{object["steps"].get<std::int64_t>(), object["data_fingerprint"].get<std::string>()};
+}
+
+std::optional<MetricsLine> identify_metrics_line(std::string_view line) {
+  const Json object = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!object.contains("step") || !object["step"].is_number_integer()) return std::nullopt;
+  return MetricsLine{object["step"].get<std::int64_t>(), object.contains("eval")};
 }
 
 }  // namespace dstrain::monitor

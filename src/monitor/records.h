@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/files.h"
 #include "models/routing.h"
@@ -10,6 +12,14 @@
 
 /// What a run reports, and its form in metrics.jsonl and summary.json.
 namespace dstrain::monitor {
+
+/// Where a step's time went, on the leader's main stream.
+struct Breakdown {
+  double forward_ms = 0;
+  double backward_ms = 0;
+  double reduce_ms = 0;  ///< What backward did not hide of the reductions.
+  double update_ms = 0;
+};
 
 struct StepRecord {
   std::int64_t step = 0;  ///< From 1.
@@ -23,10 +33,12 @@ struct StepRecord {
   double step_ms = 0;
   std::int64_t comm_bytes = 0;
   std::optional<models::Routing> routing;
+  std::vector<std::int64_t> sample_numbers;  ///< Under debug.log_samples.
+  std::optional<Breakdown> breakdown;        ///< Under wall_clock_breakdown.
 };
 
 struct Summary {
-  enum class Status : std::uint8_t { kComplete, kDiverged };
+  enum class Status : std::uint8_t { kComplete, kDiverged, kStopped, kInterrupted };
   Status status = Status::kComplete;
   std::string diagnosis;  ///< Why it diverged.
   std::int64_t steps = 0;
@@ -39,6 +51,7 @@ struct Summary {
   double samples_per_s = 0;
   double tokens_per_s = 0;
   double first_step_s = 0;
+  double save_stall_s = 0;  ///< The longest that a checkpoint held up training.
   std::int64_t peak_device_bytes = 0;
   std::int64_t peak_host_bytes = 0;
   std::optional<tasks::Evaluation> eval;
@@ -52,7 +65,20 @@ std::string to_json(const Summary& summary);
 
 std::string fingerprint_text(std::uint64_t fingerprint);
 
-/// The data's fingerprint, if `file` is the summary of a run that finished.
-std::optional<std::string> data_of_complete_run(const fs::path& file);
+struct FinishedRun {
+  std::int64_t steps = 0;
+  std::string data_fingerprint;
+};
+
+/// None unless `summary` is there, and is that of a run that finished.
+std::optional<FinishedRun> read_finished_run(const fs::path& summary);
+
+struct MetricsLine {
+  std::int64_t step = 0;
+  bool is_evaluation = false;
+};
+
+/// None if `line` is not a whole record.
+std::optional<MetricsLine> identify_metrics_line(std::string_view line);
 
 }  // namespace dstrain::monitor

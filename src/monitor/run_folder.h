@@ -2,6 +2,8 @@
 
 #include <cstdio>
 #include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/files.h"
@@ -10,25 +12,50 @@
 
 namespace dstrain::monitor {
 
-/// train.output_dir, which the leading rank alone touches. Results in it are replaced only under train.resume
-/// "overwrite", and files that a run does not write are never touched.
+/// train.output_dir, in which only the leading rank touches anything but checkpoints. Files that a run does
+/// not write are never touched.
 class RunFolder {
  public:
-  /// Takes the folder for this job. Throws InputError if another job is using it, or if it holds another run.
-  RunFolder(const config::Settings& settings, std::uint64_t data_fingerprint);
+  static constexpr std::string_view kWaysOut =
+      "Choose another train.output_dir, or replace that run with --set train.resume=overwrite";
+
+  /// Locks the folder for this job. Throws InputError if another job is using it.
+  explicit RunFolder(const config::Config& config);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
 
   /// Where a finished run's weights are.
   static fs::path model_in(const fs::path& folder) { return folder / "model"; }
   static fs::path config_in(const fs::path& folder) { return folder / "config.resolved.json"; }
+  static fs::path summary_in(const fs::path& folder) { return folder / "summary.json"; }
+  static fs::path metrics_in(const fs::path& folder) { return folder / "metrics.jsonl"; }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
-  /// Whether the folder holds this very run, finished.
-  [[nodiscard]] bool is_complete() const { return is_complete_; }
+  [[nodiscard]] std::optional<FinishedRun> finished_run() const {
+    return read_finished_run(summary_in(path_));
+  }
+  /// The config of the run that wrote the results here, if there are any. Throws InputError if it is missing.
+  [[nodiscard]] std::optional<fs::path> config_of_results() const;
+
+  /// Leaves a mark that only this job has, in place of any other's, and returns its name. Where a file
+  /// system's locks do not reach across hosts, it is how the earlier of two jobs learns that it must stop.
+  std::string sign_in();
+  [[nodiscard]] bool is_still_ours() const;
+  void refuse_if_taken_over() const;
+  /// For any rank. Throws InputError if it cannot see the mark that the leader has left.
+  static void check_shared(const fs::path& folder, std::string_view mark);
 
   /// Removes what an earlier attempt wrote, and writes config.resolved.json.
   void begin(const config::Settings& settings);
+  /// Keeps the metrics up to `step`, and a shorter run's model until it is replaced. Returns whether they end
+  /// with that step's evaluation. The final one never counts, since its predictions may be missing.
+  bool resume(const config::Settings& settings, std::int64_t step);
+
   /// Adds a line to metrics.jsonl, where it can be read at once.
   void append_metrics(std::string_view json);
+  /// Puts the lines so far on the disk. Any thread may call it.
+  void flush_metrics() const;
   /// An empty folder to write the model into, which `commit_model` then renames.
   [[nodiscard]] fs::path stage_model() const;
   void commit_model() const;
@@ -41,12 +68,13 @@ class RunFolder {
   using File = std::unique_ptr<std::FILE, Close>;
 
   void lock();
-  void refuse_another_run(const config::Settings& settings) const;
+  void open_for_results(const config::Settings& settings);
+  [[noreturn]] void fail_metrics() const;
 
   fs::path path_;
+  fs::path mark_;
   File lock_;
   File metrics_;
-  bool is_complete_ = false;
 };
 
 }  // namespace dstrain::monitor

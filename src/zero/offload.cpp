@@ -7,12 +7,6 @@ namespace {
 
 using Tier = Policy::Tier;
 
-std::shared_ptr<ScratchFile> open_file(const config::Offload& offload, const std::string& what) {
-  if (offload.device != Tier::kNvme) return nullptr;
-  return std::make_shared<ScratchFile>(offload.nvme_path, what,
-                                       "zero_optimization.offload_" + what + ".nvme_path");
-}
-
 /// Rounds the masters that lie in no chunk: padding and frozen tensors, which an update does not write.
 void round_between(const kernels::ShardView& view, const at::Tensor& master, const at::Tensor& weights) {
   std::int64_t done = 0;
@@ -27,6 +21,12 @@ void round_between(const kernels::ShardView& view, const at::Tensor& master, con
 }
 
 }  // namespace
+
+std::shared_ptr<ScratchFile> open_offload_file(const config::Offload& offload, const std::string& what) {
+  if (offload.device != Tier::kNvme) return nullptr;
+  return std::make_shared<ScratchFile>(offload.nvme_path, what,
+                                       "zero_optimization.offload_" + what + ".nvme_path");
+}
 
 class Offload::State final : public ShardState {
  public:
@@ -94,13 +94,13 @@ class Offload::State final : public ShardState {
     }
   }
 
-  void copy_master(Piece piece, const at::Tensor& out) const override {
+  [[nodiscard]] at::Tensor peek(std::size_t array, Piece piece) const override {
     const std::int64_t skipped = piece.first % (ScratchFile::kAlignment / bytes_of(DType::kFloat32));
     const Piece from_page{piece.first - skipped, piece.count + skipped};
     const at::Tensor window =
-        state_.front().window(from_page, shared_->state_buffer(shared_->lanes_.front(), 0));
-    state_.front().load(from_page, window);
-    out.copy_(window.slice(0, skipped));
+        state_.at(array).window(from_page, shared_->state_buffer(shared_->lanes_.front(), 0));
+    state_.at(array).load(from_page, window);
+    return window.slice(0, skipped);
   }
 
  private:
@@ -164,8 +164,8 @@ class Offload::State final : public ShardState {
 Offload::Offload(const config::Config& config, comm::Device& device)
     : device_(&device),
       piece_size_(piece_size(config.zero)),
-      optimizer_file_(open_file(config.zero.optimizer, "optimizer")),
-      weights_file_(open_file(config.zero.parameters, "param")) {
+      optimizer_file_(open_offload_file(config.zero.optimizer, "optimizer")),
+      weights_file_(open_offload_file(config.zero.parameters, "param")) {
   while (lanes_.size() < Conveyor::kLanes)
     lanes_.push_back(
         {.weights = Tray(device.host_memory(piece_size_, config.precision.parameters, /*pinned=*/true))});

@@ -5,6 +5,10 @@
 
 namespace dstrain::zero {
 
+/// Null unless `offload` is to NVMe. `what` is "optimizer" or "param", as in the config's key. Throws
+/// InputError.
+std::shared_ptr<ScratchFile> open_offload_file(const config::Offload& offload, const std::string& what);
+
 /// What one rank's offloaded shards share: the files, and the few buffers that pieces pass through.
 ///
 /// Gradients reach the host during backward. After the step is decided, the host's threads update one piece

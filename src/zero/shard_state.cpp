@@ -38,7 +38,9 @@ class DeviceState final : public ShardState {
   [[nodiscard]] const optim::Shard* on_device() const override { return &shard_; }
 
   void copy_weights(const at::Tensor& out) const override { convert(shard_.master, out); }
-  void copy_master(Piece piece, const at::Tensor& out) const override { out.copy_(piece.of(shard_.master)); }
+  [[nodiscard]] at::Tensor peek(std::size_t array, Piece piece) const override {
+    return piece.of(array == 0 ? shard_.master : shard_.moments.at(array - 1));
+  }
 
  private:
   Spec spec_;

@@ -62,8 +62,9 @@ class ShardState {
 
   /// Writes the working weights into this rank's part of a ring slot. For the side stream.
   virtual void copy_weights(const at::Tensor& out) const = 0;
-  /// `piece` lies within one of those that `piece_size` makes.
-  virtual void copy_master(Piece piece, const at::Tensor& out) const = 0;
+  /// A piece of the masters, for `array` 0, or of a moment after them: where it lies, or if that is a file,
+  /// in a buffer that the next call reuses. `piece` lies within one of those that `piece_size` makes.
+  [[nodiscard]] virtual at::Tensor peek(std::size_t array, Piece piece) const = 0;
 };
 
 std::shared_ptr<ShardState> make_device_state(ShardState::Spec spec, const config::Zero& zero,

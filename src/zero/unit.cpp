@@ -143,7 +143,7 @@ void Unit::visit_masters(const std::function<void(const params::Segment&, std::s
   const std::vector<params::Segment> tensors = layout_.segments_of_all_holdings();
   for (const Piece piece : cut_into_pieces(shard_size(), static_cast<std::int64_t>(share))) {
     const at::Tensor round = at::empty({shards * piece.count}, weights_->memory.options().dtype(at::kFloat));
-    state_->copy_master(piece, partition_.mine(holdings.mine(round)));
+    partition_.mine(holdings.mine(round)).copy_(peek(0, piece));
     device_->submit([partition = partition_, holdings, round] {
       partition.gather(holdings.mine(round));
       holdings.gather(round);

@@ -76,6 +76,14 @@ class Unit {
   void sweep(const ShardState::Work& work, bool moves_weights) { state_->sweep(work, moves_weights); }
   [[nodiscard]] const optim::Shard* shard_on_device() const { return state_->on_device(); }
 
+  [[nodiscard]] std::vector<Piece> pieces() const {
+    return cut_into_pieces(shard_size(), piece_size(options_));
+  }
+  [[nodiscard]] at::Tensor peek(std::size_t array, Piece piece) const { return state_->peek(array, piece); }
+  void fill_pieces(const ShardState::Filler& filler) { state_->fill(filler); }
+  /// In a ring, they are this unit's only while a block uses it.
+  [[nodiscard]] at::Tensor whole_weights() const { return weights_->memory.narrow(0, 0, size()); }
+
   /// Has `filler` write this rank's master weights, a run of one tensor at a time. All ranks then gather.
   void fill(const std::function<void(const params::Segment&, const at::Tensor& values)>& filler);
 
@@ -85,7 +93,6 @@ class Unit {
       const std::function<void(const params::Segment&, std::span<const float> values)>& visitor);
 
  private:
-  [[nodiscard]] at::Tensor whole_weights() const { return weights_->memory.narrow(0, 0, size()); }
   [[nodiscard]] at::Tensor whole_gradient() const { return loans_.gradients->memory.narrow(0, 0, size()); }
   [[nodiscard]] std::vector<params::Segment> segments_of(Piece piece) const;
   [[nodiscard]] std::vector<kernels::Chunk> chunks_of(Piece piece) const;

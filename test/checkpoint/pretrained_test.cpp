@@ -191,6 +191,7 @@ TEST_CASE("what is not there is refused with the way to get it") {
   CHECK_CONTAINS(refusal("org/old"), "only as pytorch_model.bin");
   CHECK_CONTAINS(refusal("org/old"), "scripts/download model org/old");
   CHECK_CONTAINS(refusal(pickled), "only as pytorch_model.bin");
+  CHECK_CONTAINS(refusal(pickled), "scripts/convert_bin.py " + pickled.string());
   CHECK_CONTAINS(refusal(pickled, Content::kTokenizer), "no vocab.txt");
   CHECK_CONTAINS(refusal(pickled / "pytorch_model.bin"), "name the folder");
 

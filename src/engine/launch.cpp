@@ -1,0 +1,155 @@
+#include "engine/launch.h"
+
+#include <fmt/ranges.h>
+
+#include "base/log.h"
+#include "checkpoint/shelf.h"
+#include "engine/intact.h"
+#include "engine/observers.h"
+#include "zero/staging.h"
+
+namespace dstrain::engine {
+namespace {
+
+using monitor::RunFolder;
+
+[[noreturn]] void refuse_as_another_run(const Job& job, const std::vector<std::string>& differences) {
+  throw InputError("{} holds another run:\n  {}\n{}", job.config().train.output_dir.string(),
+                   fmt::join(differences, "\n  "), RunFolder::kWaysOut);
+}
+
+/// `data` is the fingerprint of what the earlier launch trained on, if that is known.
+void compare_with_earlier(const Job& job, const fs::path& config, std::int64_t steps_done,
+                          const std::optional<std::string>& data) {
+  std::vector<std::string> differences = job.settings().differences_from(config, steps_done);
+  const std::string now = monitor::fingerprint_text(job.task().fingerprint(tasks::Split::kTrain));
+  if (differences.empty() && data.value_or(now) != now) {
+    differences.push_back(fmt::format(
+        "the content of data.train or of the tokenizer has changed: its fingerprint was {} and is now {}",
+        *data, now));
+  }
+  if (differences.empty() && job.config().train.steps < steps_done)
+    differences.push_back(
+        fmt::format("it has done {} steps, and train.max_steps is {}", steps_done, job.config().train.steps));
+  if (!differences.empty()) refuse_as_another_run(job, differences);
+}
+
+/// The config does not say everything: the tokenizer and model.pretrained decide sizes too.
+void compare_tensors(const Job& job, const checkpoint::Reader& earlier) {
+  for (const checkpoint::TensorSpec& tensor : job.stored_tensors()) {
+    const checkpoint::SavedTensor* saved = earlier.find(tensor.name);
+    if (saved != nullptr && saved->shape == tensor.shape) continue;
+    refuse_as_another_run(job,
+                          {fmt::format("tensor '{}' was {} and is now {}", tensor.name,
+                                       saved != nullptr ? checkpoint::format_shape(saved->shape) : "absent",
+                                       checkpoint::format_shape(tensor.shape))});
+  }
+}
+
+/// Needs no checkpoint, so it holds for runs that have none.
+bool is_complete(const RunFolder& folder, Job& job) {
+  const std::optional<monitor::FinishedRun> finished = folder.finished_run();
+  if (!finished) return false;
+  const fs::path config = folder.config_of_results().value();
+  job.continue_run(config);
+  compare_with_earlier(job, config, finished->steps, finished->data_fingerprint);
+  if (job.config().train.steps == finished->steps) return true;
+  if (!checkpoint::Shelf(folder.path()).steps().empty()) return false;
+  throw InputError(
+      "{} holds this run, finished at step {}, but no checkpoint to lengthen it from. Start a new run from "
+      "its "
+      "weights, with model.pretrained {} and another train.output_dir, or train it again with --set "
+      "train.resume=overwrite",
+      folder.path().string(), finished->steps, RunFolder::model_in(folder.path()).string());
+}
+
+/// The checkpoint's own copy of the config is the one to go by. People edit the other, and run it.
+void continue_checkpoint(const comm::World& world, Job& job, const checkpoint::Reader& checkpoint) {
+  const fs::path config = checkpoint.folder() / checkpoint::kRunConfigFile;
+  const checkpoint::Manifest& manifest = checkpoint.manifest();
+  world.together([&] {
+    job.continue_run(config);
+    compare_with_earlier(job, config, manifest.state.step,
+                         monitor::fingerprint_text(manifest.data_fingerprint));
+    compare_tensors(job, checkpoint);
+  });
+}
+
+/// An earlier launch that saved nothing is started again, unless it was another run or left a model.
+void restart_unsaved_run(const comm::World& world, Job& job, const RunFolder* folder) {
+  std::string config;
+  world.on_leader([&] { config = folder->config_of_results().value_or(""); });
+  config = world.broadcast(config);
+  if (config.empty()) return;
+  if (zero::may_save(job.config()))
+    world.together([&] { job.continue_run(config); });  // All ranks see the folder.
+  world.on_leader([&] {
+    compare_with_earlier(job, config, 0, std::nullopt);
+    if (!fs::exists(RunFolder::model_in(folder->path()))) return;
+    throw InputError(
+        "{} is trained, but its run was cut off before its evaluation ended, and has no checkpoint. Score it "
+        "with "
+        "`dstrain eval` and the same options, or train it again with --set train.resume=overwrite",
+        RunFolder::model_in(folder->path()).string());
+  });
+}
+
+bool has_stopped_already(const config::Train& train, const checkpoint::Reader& checkpoint) {
+  if (train.stop_after_step == 0 || train.stop_after_step >= train.steps ||
+      checkpoint.manifest().state.step < train.stop_after_step)
+    return false;
+  log::info("this run is saved in {}, and train.stop_after_step is {}. To go on, raise that or leave it out",
+            checkpoint.folder().string(), train.stop_after_step);
+  return true;
+}
+
+}  // namespace
+
+std::optional<Launch> open_launch(const comm::World& world, Job& job) {
+  const config::Config& config = job.config();
+  Launch launch;
+  world.on_leader([&] {
+    launch.folder = std::make_unique<RunFolder>(config);
+    if (!config.train.overwrite && is_complete(*launch.folder, job)) return;
+    Observers::check(config);
+    launch.name = launch.folder->sign_in();
+  });
+  launch.name = world.broadcast(launch.name);
+  if (launch.name.empty()) {
+    log::info(
+        "this run is complete: its results are in {}. To run it again, add --set train.resume=overwrite",
+        config.train.output_dir.string());
+    return std::nullopt;
+  }
+  if (zero::may_save(config))
+    world.together([&] { RunFolder::check_shared(config.train.output_dir, launch.name); });
+  if (config.train.overwrite) return launch;
+
+  Search search = find_newest_intact(world, config.train.output_dir);
+  if (!search.intact) {
+    restart_unsaved_run(world, job, launch.folder.get());
+    return launch;
+  }
+  continue_checkpoint(world, job, *search.intact);
+  if (has_stopped_already(config.train, *search.intact)) return std::nullopt;
+  launch.resumed = std::move(search.intact);
+  launch.damaged = std::move(search.damaged);
+  return launch;
+}
+
+// After a crash between any two of these, the folder still holds the earlier run, or what is left of it.
+bool prepare_folder(const Launch& launch, const Job& job) {
+  const checkpoint::Shelf shelf(launch.folder->path());
+  launch.folder->refuse_if_taken_over();
+  if (zero::may_save(job.config())) fs::create_directories(shelf.folder());
+  if (!launch.resumed) {
+    for (const std::int64_t step : shelf.steps()) shelf.withdraw(step);
+  }
+  for (const std::int64_t step : launch.damaged) shelf.set_aside(step, "damaged");
+  shelf.remove_drafts();
+  if (launch.resumed) return launch.folder->resume(job.settings(), launch.resumed->manifest().state.step);
+  launch.folder->begin(job.settings());
+  return false;
+}
+
+}  // namespace dstrain::engine

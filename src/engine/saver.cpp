@@ -1,0 +1,175 @@
+#include "engine/saver.h"
+
+#include <sstream>
+
+#include "base/log.h"
+#include "engine/disk_wait.h"
+
+namespace dstrain::engine {
+namespace {
+
+/// A busy network file system, shared by all ranks.
+constexpr double kCautiousBytesPerSecond = 200e6;
+
+double seconds_since(std::chrono::steady_clock::time_point time) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - time).count();
+}
+
+}  // namespace
+
+Saver::Saver(const comm::World& world, const Job& job, const Launch& launch, Engine& engine,
+             comm::Device& device, Tripwire& tripwire)
+    : world_(world),
+      job_(job),
+      launch_(launch),
+      tripwire_(tripwire),
+      shelf_(job.config().train.output_dir),
+      snapshot_(world, job, engine, device),
+      state_(launch.resumed_state()),
+      seconds_(static_cast<double>(snapshot_.bytes()) * world.size() / kCautiousBytesPerSecond) {}
+
+void Saver::begin(const checkpoint::RunState& state) {
+  if (state_ && state_->step == state.step) return;
+  finish();
+  began_ = Clock::now();
+  state_ = state;
+  busy_s_ = 0;
+  // On a network file system, ranks that race to make a folder can each be told that it is there and is none.
+  world_.on_leader([&] {
+    std::error_code reported_by_writer;
+    fs::create_directories(shelf_.draft_of(state.step, launch_.name), reported_by_writer);
+  });
+  snapshot_.take();
+  if (snapshot_.is_copy()) {
+    start(Phase::kWriting, [this] {
+      write_part();
+      flush_part();
+    });
+  } else {
+    start(Phase::kWriting, [this] { write_part(); });
+    await();
+    start(Phase::kWriting, [this] { flush_part(); });
+  }
+}
+
+void Saver::start(Phase phase, std::function<void()> errand) {
+  phase_ = phase;
+  ++errands_started_;
+  if (phase == Phase::kPublishing && !world_.leads()) return;
+  errand_ = std::async(std::launch::async, [this, errand = std::move(errand)] {
+    const Clock::time_point started = Clock::now();
+    errand();
+    busy_s_ += seconds_since(started);
+  });
+}
+
+// A vote is the count of errands that are done, so one that was cast before the last errand began falls
+// short.
+double Saver::vote() const { return static_cast<double>(errands_started_ - (is_done(errand_) ? 0 : 1)); }
+
+void Saver::count(double votes) {
+  if (phase_ != Phase::kIdle && votes == static_cast<double>(errands_started_ * world_.size())) advance();
+}
+
+void Saver::finish() {
+  while (phase_ != Phase::kIdle) advance();
+}
+
+void Saver::finish_and_rotate() {
+  finish();
+  start(Phase::kPublishing, [this, proven = proven_before_] { rotate(proven); });
+  await();
+  phase_ = Phase::kIdle;
+}
+
+bool Saver::is_due() const {
+  const double interval = job_.config().checkpoints.every_s;
+  return interval > 0 && phase_ == Phase::kIdle && seconds_since(began_) >= interval;
+}
+
+// A failed save ends the run. Going on would put ever more work at risk, with nobody told.
+void Saver::await() {
+  try {
+    wait_for_disks(world_, errand_, job_.config().train.timeout_s);
+  } catch (const comm::AgreedError& error) {
+    phase_ = Phase::kIdle;
+    writer_.reset();
+    world_.on_leader([&] {
+      if (launch_.folder->is_still_ours()) shelf_.remove_drafts();  // They may be what fills the disk.
+    });
+    throw comm::AgreedError(
+        ExitStatus::kFailed,
+        fmt::format("saving step {} failed: {}. Earlier checkpoints are intact, and the same "
+                    "command goes on from the newest",
+                    state_->step, error.what()));
+  }
+}
+
+void Saver::advance() {
+  await();
+  if (phase_ == Phase::kWriting) {
+    start(Phase::kPublishing, [this, sums = world_.all_gather(fmt::format("{} {}", sum_.bytes, sum_.xxh3)),
+                               proven = proven_before_] { publish(sums, proven); });
+    return;
+  }
+  phase_ = Phase::kIdle;
+  seconds_ = busy_s_;
+  log::info("saved {} in {:.2f} s", shelf_.path_of(state_->step).string(), busy_s_);
+}
+
+void Saver::write_part() {
+  writer_.emplace(shelf_.draft_of(state_->step, launch_.name) / checkpoint::part_file(world_.rank()),
+                  snapshot_.entries());
+  tripwire_.pass(Point::kWrite, state_->step);
+  snapshot_.write(*writer_);
+}
+
+void Saver::flush_part() {
+  tripwire_.pass(Point::kFlush, state_->step);
+  sum_ = writer_->commit();
+  writer_.reset();
+  tripwire_.pass(Point::kFlushed, state_->step);
+}
+
+void Saver::publish(const std::vector<std::string>& sums_of_parts, std::int64_t proven_before) const {
+  const std::int64_t step = state_->step;
+  const fs::path draft = shelf_.draft_of(step, launch_.name);
+  tripwire_.pass(Point::kManifest, step);
+  launch_.folder->refuse_if_taken_over();
+  checkpoint::Manifest manifest = snapshot_.manifest();
+  manifest.state = *state_;
+  for (std::int64_t part = 0; part < manifest.ranks; ++part) {
+    checkpoint::FileSum& sum = manifest.files[checkpoint::part_file(part)];
+    std::istringstream(sums_of_parts[part]) >> sum.bytes >> sum.xxh3;
+  }
+  job_.describe_model_in(draft);
+  write_file_atomically(draft / checkpoint::kRunConfigFile, job_.settings().to_saved_json());
+  for (const fs::directory_entry& file : fs::directory_iterator(draft)) {
+    // An NFS client may still remember other ranks' parts under the names that they were written as.
+    const std::string name = file.path().filename();
+    if (!name.starts_with("part-") && !name.starts_with('.'))
+      manifest.files[name] = checkpoint::sum_of_file(file);
+  }
+  write_file_atomically(draft / checkpoint::kManifestFile, checkpoint::to_json(manifest));
+  launch_.folder->flush_metrics();  // A resume will not write the lines up to here again.
+  tripwire_.pass(Point::kRename, step);
+  shelf_.publish(step, launch_.name);
+  tripwire_.pass(Point::kRotate, step);
+  rotate(proven_before);
+}
+
+void Saver::rotate(std::int64_t proven_before) const {
+  const config::Checkpoints& options = job_.config().checkpoints;
+  launch_.folder->refuse_if_taken_over();
+  const std::vector<std::int64_t> unwanted =
+      checkpoint::expendable(shelf_.steps(), {options.keep_last, options.keep_every, proven_before});
+  try {
+    for (const std::int64_t step : unwanted) shelf_.withdraw(step);
+  } catch (const SystemError& error) {
+    log::warn("an old checkpoint stays: {}", error.what());
+  }
+  if (!unwanted.empty()) tripwire_.pass(Point::kRemove, state_->step);
+  shelf_.remove_drafts();
+}
+
+}  // namespace dstrain::engine

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <chrono>
+#include <future>
+
+#include "checkpoint/shelf.h"
+#include "engine/launch.h"
+#include "engine/snapshot.h"
+#include "engine/tripwire.h"
+
+namespace dstrain::engine {
+
+/// Writes a run's checkpoints while training goes on, one at a time.
+///
+/// A save is two errands for a background thread. In the first, every rank writes its part and flushes it. In
+/// the second, the leader adds the manifest, renames the folder, and only then removes older checkpoints. The
+/// thread neither communicates nor touches the GPU: ranks learn that an errand is done everywhere from the
+/// votes that travel with each step. Unless noted, calls are collective, and throw on all ranks or none.
+class Saver {
+ public:
+  Saver(const comm::World& world, const Job& job, const Launch& launch, Engine& engine, comm::Device& device,
+        Tripwire& tripwire);
+
+  /// Starts a checkpoint of the engine, which must have no step under way. Waits for the one before, and does
+  /// nothing if this step has one.
+  void begin(const checkpoint::RunState& state);
+  /// Moves the save along if the sum of all ranks' `vote`s says that it can. Late votes do no harm.
+  void count(double votes);
+  /// Waits until the last checkpoint that was begun is safe.
+  void finish();
+  /// `finish`, and removes what `prove` has made expendable since.
+  void finish_and_rotate();
+
+  // These are not collective.
+  [[nodiscard]] double vote() const;
+  /// Says that the checkpoints before `step` hold weights that work.
+  void prove(std::int64_t step) { proven_before_ = step; }
+  /// Whether train.save_every_s has passed on this rank.
+  [[nodiscard]] bool is_due() const;
+  /// How long a save takes: the last one's time, or a cautious guess.
+  [[nodiscard]] double seconds() const { return seconds_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  enum class Phase : std::uint8_t { kIdle, kWriting, kPublishing };
+
+  void start(Phase phase, std::function<void()> errand);
+  void await();
+  void advance();
+  // The errands.
+  void write_part();
+  void flush_part();
+  void publish(const std::vector<std::string>& sums_of_parts, std::int64_t proven_before) const;
+  void rotate(std::int64_t proven_before) const;
+
+  const comm::World& world_;
+  const Job& job_;
+  const Launch& launch_;
+  Tripwire& tripwire_;
+  checkpoint::Shelf shelf_;
+  Snapshot snapshot_;
+
+  Phase phase_ = Phase::kIdle;
+  std::int64_t errands_started_ = 0;
+  std::optional<checkpoint::RunState> state_;  ///< Of the newest checkpoint, or the one under way.
+  std::int64_t proven_before_ = 0;
+  Clock::time_point began_ = Clock::now();
+  double seconds_;
+
+  // The errand's own while it runs.
+  std::optional<checkpoint::PartWriter> writer_;
+  checkpoint::FileSum sum_;
+  double busy_s_ = 0;
+  std::future<void> errand_;  ///< Last, so that it is waited for before the rest goes.
+};
+
+}  // namespace dstrain::engine

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "checkpoint/manifest.h"
+#include "checkpoint/part_writer.h"
+#include "engine/engine.h"
+
+namespace dstrain::engine {
+
+/// What one rank puts in a checkpoint, and its way from the engine to a file.
+class Snapshot {
+ public:
+  /// The engine must be prepared for training. Collective.
+  Snapshot(const comm::World& world, const Job& job, Engine& engine, comm::Device& device);
+
+  /// All that does not change from one checkpoint to the next.
+  [[nodiscard]] const checkpoint::Manifest& manifest() const { return manifest_; }
+  /// The tensors of this rank's part.
+  [[nodiscard]] std::span<const checkpoint::TensorSpec> entries() const { return entries_; }
+  [[nodiscard]] std::int64_t bytes() const;
+  /// Whether `take` copies everything, so that training may go on during `write`.
+  [[nodiscard]] bool is_copy() const;
+
+  /// Copies what is on the GPU, and waits for that.
+  void take();
+  /// Touches no GPU, so that another thread may do it.
+  void write(checkpoint::PartWriter& writer) const;
+
+ private:
+  using Sink = std::function<void(const at::Tensor& values)>;
+  /// Consecutive entries of the part.
+  struct Source {
+    std::function<void(const Sink&)> pour;
+    std::int64_t count = 0;
+    bool is_staged = false;
+    at::Tensor copy;
+  };
+
+  void add_unit(zero::Unit& unit, int rank, bool is_staged);
+  void add_extra_state(const comm::World& world, const Engine& engine, bool is_staged);
+  void allocate_copies();
+
+  comm::Device* device_;
+  checkpoint::Manifest manifest_;
+  std::vector<checkpoint::TensorSpec> entries_;
+  std::vector<Source> sources_;
+};
+
+/// Optimizers of one family keep the same moments, with the same meaning.
+std::string optimizer_family(config::Optimizer::Type type);
+
+}  // namespace dstrain::engine

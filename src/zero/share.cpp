@@ -1,0 +1,80 @@
+#include "zero/share.h"
+
+#include <algorithm>
+
+namespace dstrain::zero {
+namespace {
+
+Piece place_of_share(const Unit& unit) {
+  const Partition equal_parts(unit.partition().group(), /*sharded=*/true);
+  return {equal_parts.first_of_mine(unit.size()) - unit.partition().first_of_mine(unit.size()),
+          equal_parts.size_of_mine(unit.size())};
+}
+
+at::Tensor run_of(const params::Segment& segment, const at::Tensor& values) {
+  return values.narrow(0, segment.offset, segment.count);
+}
+
+}  // namespace
+
+Share::Share(Unit& unit) : unit_(&unit), place_(place_of_share(unit)) {}
+
+std::vector<params::Segment> Share::segments_in(Piece piece) const {
+  const std::int64_t begin = std::max(piece.first, place_.first);
+  const std::int64_t end = std::min(piece.first + piece.count, place_.first + place_.count);
+  if (begin >= end) return {};
+  std::vector<params::Segment> segments =
+      unit_->layout().segments(unit_->partition().first_of_mine(unit_->size()) + begin, end - begin);
+  for (params::Segment& segment : segments) segment.offset += begin - piece.first;
+  return segments;
+}
+
+void Share::visit(std::size_t array, const Visitor& visitor) const {
+  for (const Piece piece : unit_->pieces()) {
+    at::Tensor values;
+    for (const params::Segment& segment : segments_in(piece)) {
+      if (array > 0 && segment.tensor->frozen) continue;
+      if (!values.defined()) values = unit_->peek(array, piece);
+      visitor(segment, run_of(segment, values));
+    }
+  }
+}
+
+void Share::fill_masters(const Visitor& filler) const {
+  unit_->fill_pieces([&](Piece piece, const at::Tensor& values) {
+    for (const params::Segment& segment : segments_in(piece)) filler(segment, run_of(segment, values));
+  });
+}
+
+void Share::fill_moments(const std::vector<Visitor>& fillers) const {
+  unit_->sweep(
+      [share = *this, fillers](Piece piece, const optim::Shard& shard) {
+        for (std::size_t moment = 0; moment < fillers.size(); ++moment) {
+          for (const params::Segment& segment : share.segments_in(piece)) {
+            if (!segment.tensor->frozen) fillers[moment](segment, run_of(segment, shard.moments[moment]));
+          }
+        }
+      },
+      /*moves_weights=*/false);
+}
+
+// Only stage 0 and statistics have replicas, and neither is ever offloaded.
+void Share::spread_masters(comm::Device& device) const {
+  if (unit_->partition().owners() == 1) return;
+  const optim::Shard& shard = *unit_->shard_on_device();
+  spread({shard.master}, device);
+  if (shard.weight.defined()) convert(shard.master, shard.weight);
+}
+
+void Share::spread_moments(comm::Device& device) const {
+  if (unit_->partition().owners() > 1) spread(unit_->shard_on_device()->moments, device);
+}
+
+void Share::spread(const std::vector<at::Tensor>& arrays, comm::Device& device) const {
+  device.submit([&group = unit_->partition().group(), arrays] {
+    for (const at::Tensor& array : arrays) group.all_gather(array);
+  });
+  device.join();
+}
+
+}  // namespace dstrain::zero
