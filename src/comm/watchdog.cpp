@@ -55,15 +55,27 @@ void make_room_for_links(std::size_t count) {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+/// False if the process has no room for another thread, which may be the very error that it is reporting.
+bool runs_aside(const std::function<void()>& work) {
+  try {
+    std::thread(work).detach();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 // From another thread, because nobody may be reading standard error. The first line feed ends a progress
 // line.
 void say(std::string_view level, std::string_view message) {
-  std::packaged_task print([line = fmt::format("\n{}: {}\n", level, message)] {
-    return write(STDERR_FILENO, line.data(), line.size());
-  });
-  const std::future printed = print.get_future();
-  std::thread(std::move(print)).detach();
-  printed.wait_for(2s);
+  const auto printed = std::make_shared<std::promise<void>>();
+  const auto print = [printed, line = fmt::format("\n{}: {}\n", level, message)] {
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
+    printed->set_value();
+  };
+  const std::future<void> done = printed->get_future();
+  if (!runs_aside(print)) print();
+  done.wait_for(2s);
 }
 
 }  // namespace
@@ -169,19 +181,28 @@ void Watchdog::exit_with_all(ExitStatus status) {
 double Watchdog::period_s() const { return std::clamp(limits_.silence_s / 20, 0.05, 1.0); }
 
 void Watchdog::run(const std::stop_token& stop) {
-  while (!stop.stop_requested()) {
-    std::vector<pollfd> interests = {{doorbell_.number(), POLLIN}, {listener_.number(), POLLIN}};
-    std::unique_lock lock(mutex_);
-    if (has_ended_) return;
-    make_round();
-    for (const Link& link : links_) interests.push_back(link.interest());
-    const int timeout_ms = static_cast<int>(1000 * (next_beat_at_ - now_));
-    lock.unlock();
-    std::this_thread::sleep_for(5ms);  // A round visits every link, so ranks that connect must share rounds.
-    poll(interests.data(), interests.size(), timeout_ms);
-    eventfd_t rings = 0;
-    eventfd_read(doorbell_.number(), &rings);
+  while (!stop.stop_requested() && !has_ended_) {
+    // A round visits every link, so ranks that connect at about the same time must share one.
+    std::this_thread::sleep_for(5ms);
+    try {
+      make_round_and_rest();
+    } catch (const std::bad_alloc&) {
+      activity::set_watched(false);  // The main thread will run out too, and can say more.
+    }
   }
+}
+
+void Watchdog::make_round_and_rest() {
+  std::vector<pollfd> interests = {{doorbell_.number(), POLLIN}, {listener_.number(), POLLIN}};
+  std::unique_lock lock(mutex_);
+  if (has_ended_) return;
+  make_round();
+  for (const Link& link : links_) interests.push_back(link.interest());
+  const int timeout_ms = static_cast<int>(1000 * (next_beat_at_ - now_));
+  lock.unlock();
+  poll(interests.data(), interests.size(), timeout_ms);
+  eventfd_t rings = 0;
+  eventfd_read(doorbell_.number(), &rings);
 }
 
 void Watchdog::make_round() {
@@ -256,10 +277,10 @@ void Watchdog::warn_of_unheard_ranks() {
 }
 
 void exit_within(int seconds, ExitStatus status) {
-  std::thread([=] {
+  runs_aside([=] {
     std::this_thread::sleep_for(std::chrono::seconds(seconds));
     _exit(static_cast<int>(status));
-  }).detach();
+  });
 }
 
 }  // namespace dstrain::comm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -53,6 +54,7 @@ class Watchdog {
   void wake() const;
 
   void run(const std::stop_token& stop);
+  void make_round_and_rest();
   void make_round();
   void make_links();
   void read_links();
@@ -79,7 +81,7 @@ class Watchdog {
   double polled_at_ = 0;
   double next_beat_at_ = 0;
   bool expects_ranks_;  ///< The leader, until it has heard them all or has warned.
-  bool has_ended_ = false;
+  std::atomic<bool> has_ended_ = false;
   std::jthread thread_;
 };
 

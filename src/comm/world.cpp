@@ -155,14 +155,17 @@ void World::on_leader(const std::function<void()>& action) const {
 void World::fail(const Error& error) const {
   const int status = static_cast<int>(error.status());
   Watchdog* watchdog = communicators_ ? communicators_->watchdog.get() : nullptr;
-  exit_within(20, error.status());  // MPI's ways out can wait for ever for a host that is gone.
+  // All ranks are interrupted together, but some may be slow to free their memory.
+  const bool is_interrupted = error.status() == ExitStatus::kInterrupted;
+  const int gathering_s = is_interrupted ? 60 : 2;
+  // MPI's ways out can wait for ever for a host that is gone.
+  if (communicators_) exit_within(gathering_s + 20, error.status());
   // If this error only follows from another rank's death, the watchdog ends the job during this wait.
-  const bool all_failed = size_ == 1 || mpi::finishes_within(2.0, [&](MPI_Request* request) {
+  const bool all_failed = size_ == 1 || mpi::finishes_within(gathering_s, [&](MPI_Request* request) {
                             return MPI_Ibarrier(communicators_->failure, request);
                           });
   if (all_failed && leads()) {
-    log::write(error.status() == ExitStatus::kInterrupted ? log::Level::kWarning : log::Level::kError,
-               error.what());
+    log::write(is_interrupted ? log::Level::kWarning : log::Level::kError, error.what());
   } else if (!all_failed && wins_right_to_report()) {
     log::write(log::Level::kError, fmt::format("rank {} on {}: {}", rank_, host_, error.what()));
   } else if (!all_failed || mpi::is_busy()) {

@@ -38,8 +38,12 @@ def test_a_job_across_hosts_sends_what_it_counts_and_gives_one_ranks_answer(dstr
 
 def test_each_kind_is_listed_and_its_calls_add_up(dstrain):
     experts = {"model.name": "moe-gpt-tiny", "model.moe.ep_size": 2, "debug.mimic_gpu": True}
-    run = dstrain.train(FP16, layout(2), experts, LOGGER, {"comms_logger.verbose": True}, base=TINY_GPT, ranks=2)
-    calls = re.findall(r"^comm: step \d+ (\w+) sent ([\d,]+) bytes in ([\d.]+) ms, ", run.stdout, re.MULTILINE)
+    run = dstrain.train(
+        FP16, layout(2), experts, LOGGER, {"comms_logger.verbose": True}, base=TINY_GPT, ranks=2
+    )
+    calls = re.findall(
+        r"^comm: step \d+ (\w+) sent ([\d,]+) bytes in ([\d.]+) ms, ", run.stdout, re.MULTILINE
+    )
     assert table(run).keys() == {"all_reduce", "reduce_scatter", "all_gather", "all_to_all"}
     for kind, (count, sent, ms) in table(run).items():
         own = [call for call in calls if call[0] == kind]

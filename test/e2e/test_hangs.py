@@ -67,7 +67,9 @@ def start(dstrain, repo):
 
     def start(ranks=None, hosts=None, wrapper=()):
         command = dstrain.command_line([], ENDLESS | {"train.output_dir": "out"}, ranks)
-        processes.append(dstrain.start([*across_hosts(repo, hosts), *wrapper, *command] if hosts else command))
+        processes.append(
+            dstrain.start([*across_hosts(repo, hosts), *wrapper, *command] if hosts else command)
+        )
         return Job(dstrain, processes[-1])
 
     # mpirun's own default: it leaves the others a second after one rank's death.
@@ -84,7 +86,8 @@ def listeners(pid):
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(OSError):
             links.append(str(descriptor.readlink()))
-    rows = [line.split() for table in ("tcp", "tcp6") for line in Path(f"/proc/{pid}/net/{table}").open()]
+    tables = Path(f"/proc/{pid}/net").glob("tcp*")
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()]
     places = [row[1].split(":") for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in links]
     return [(address, int(port, 16)) for address, port in places]
 
@@ -126,7 +129,9 @@ def test_a_stopped_rank_is_named_and_exits_with_no_help_from_the_launcher(start,
     os.kill(job.pids[rank], signal.SIGSTOP)
     job.ranks_exit()
     job.process.send_signal(signal.SIGCONT)
-    run = job.assert_ends_with(f"error: rank {rank} on {HOST} sent no heartbeat", "train.timeout_s", "waits in")
+    run = job.assert_ends_with(
+        f"error: rank {rank} on {HOST} sent no heartbeat", "train.timeout_s", "waits in"
+    )
     assert run.status == 1
 
 
@@ -134,7 +139,9 @@ def test_a_rank_that_lives_but_is_stuck_is_named(start):
     job = start(ranks=3)
     # A debugger's stop, of the main thread alone.
     ptrace_seize, ptrace_interrupt, wait_for_all = 0x4206, 0x4207, 0x40000000
-    if any(ctypes.CDLL(None).ptrace(call, job.pids[1], None, None) for call in (ptrace_seize, ptrace_interrupt)):
+    if any(
+        ctypes.CDLL(None).ptrace(call, job.pids[1], None, None) for call in (ptrace_seize, ptrace_interrupt)
+    ):
         pytest.skip("this machine does not allow ptrace")
     while os.WIFSTOPPED(os.waitpid(job.pids[1], wait_for_all)[1]):
         pass
@@ -145,14 +152,16 @@ def test_a_rank_that_is_cut_off_is_named_and_exits_by_itself(start):
     job = start(hosts=3)
     user = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]
     enter = ["nsenter", "--target", str(job.process.pid), "--net", *user]
-    subprocess.run([*enter, "ip", "link", "set", "host2", "nomaster"], check=True)
+    subprocess.run([*enter, "ip", "link", "set", "host2", "down"], check=True)
     job.ranks_exit()
     job.assert_ends_with("error: rank 2 on host2 sent no heartbeat", "cut off from host0", "Rank 0 waits in")
 
 
 def test_behind_a_firewall_the_job_trains_and_plain_timeouts_end_it(dstrain, start):
     dstrain.environment["DSTRAIN_HEARTBEAT_PORT"] = "7001"
-    job = start(hosts=2, wrapper=["sh", "-c", 'ip rule add ipproto tcp dport 7001 blackhole && exec "$@"', "sh"])
+    job = start(
+        hosts=2, wrapper=["sh", "-c", 'ip rule add ipproto tcp dport 7001 blackhole && exec "$@"', "sh"]
+    )
     os.kill(job.pids[1], signal.SIGSTOP)
     job.assert_ends_with(
         "warning: no heartbeat from rank 1 on host1 has reached port 7001", "no answer within train.timeout_s"
@@ -184,7 +193,9 @@ def test_a_slow_disk_is_no_hang(dstrain):
     if subprocess.check_output(["stat", "-f", "-c", "%T", dstrain.folder]).strip() in (b"tmpfs", b"ramfs"):
         pytest.skip("the test's folder is not on a disk")
     library = dstrain.folder / "slow.so"
-    subprocess.run(["c++", "-shared", "-fPIC", "-xc++", "-", "-o", library], input=SLOW_DISK.encode(), check=True)
+    subprocess.run(
+        ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", library], input=SLOW_DISK.encode(), check=True
+    )
     dstrain.environment["LD_PRELOAD"] = str(library)
     run = dstrain.train(ENDLESS, {"train.max_steps": 1}, ranks=2)
     written = [(run.folder / name).stat().st_mtime for name in ("model", "summary.json")]
@@ -194,7 +205,9 @@ def test_a_slow_disk_is_no_hang(dstrain):
 def test_a_long_evaluation_is_no_hang(dstrain):
     # Evaluation has no collective of the device's, so rank 0 ends its share and waits for the slow rank 1.
     evaluation = {"data.eval": "synthetic", "train.eval_batch_size": 1, "model.layers": 30}
-    settings = ENDLESS | evaluation | {"train.max_steps": 10, "train.output_dir": "out", "train_batch_size": 2}
+    settings = (
+        ENDLESS | evaluation | {"train.max_steps": 10, "train.output_dir": "out", "train_batch_size": 2}
+    )
     job = Job(dstrain, dstrain.start(dstrain.command_line([], settings, 2)))
     wait_until((dstrain.folder / "out" / "model").exists)
     for _ in range(2 * TIMEOUT + 4):
