@@ -78,7 +78,7 @@ store_weights() {
     return
   fi
   look_up $index || refuse "$model has no safetensors weights, and dstrain does not read pytorch_model.bin;" \
-    "load it in Transformers and write it out with save_pretrained"
+    "fetch its files into a folder with Hugging Face's tools, and convert them with: $REPO/scripts/convert_bin.py FOLDER"
   store $index
   shards=$(grep -o '"[^"]*\.safetensors"' "$(model_folder)/$index" | tr -d '"' | sort -u) ||
     die "the $index of $model lists no shards"
