@@ -74,7 +74,7 @@ def assert_monitored(run, folder):
     assert_same_scalars(found, expected)
 
 
-def test_after_a_kill_each_step_appears_once_even_in_a_tensorboard_that_was_watching(dstrain):
+def test_after_a_crash_each_step_appears_once_even_in_a_tensorboard_that_was_watching(dstrain):
     job = FP16 | MONITORS | {"train.output_dir": "run", "train.max_steps": 9, "train.save_every": 4}
     job |= {"data.eval": "synthetic", "data.max_examples": 60, "train.eval_every": 3}
     job |= {"wall_clock_breakdown": True, "debug.overflow_steps": [2]}

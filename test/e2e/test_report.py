@@ -39,6 +39,11 @@ def report(dstrain, *folders):
     return run, {entry["name"]: entry for entry in json.loads(data)}
 
 
+def assert_close(shown, expected):
+    """The page keeps six digits, and has null where a value is missing."""
+    np.testing.assert_allclose(np.array(shown, float), np.array(expected, float), rtol=1e-5)
+
+
 @pytest.fixture(scope="module")
 def long_losses():
     losses = list(np.random.default_rng(0).uniform(1, 2, 20_001).round(3))
@@ -77,11 +82,11 @@ def test_the_page_has_a_runs_own_numbers(page):
     real, _, runs = page
     columns = runs["real"]["steps"]["columns"]
     for field in ("loss", "lr", "loss_scale", "grad_norm", "comm_bytes", "aux_loss", "dropped_fraction"):
-        assert columns[field]["mean"] == pytest.approx(real.series(field), 1e-5)
+        assert_close(columns[field]["mean"], real.series(field))
     assert columns["skipped"]["mean"] == [0, 1, 0, 0, 0, 0]
-    assert columns["forward_ms"]["mean"] == pytest.approx([None, *real.series("forward_ms")[1:]], 1e-5)
+    assert_close(columns["forward_ms"]["mean"], [None, *real.series("forward_ms")[1:]])
     shares = np.transpose(runs["real"]["experts"]["layers"], (2, 0, 1))
-    np.testing.assert_allclose(shares, real.series("expert_load"), rtol=1e-5)
+    assert_close(shares, real.series("expert_load"))
     evaluations = runs["real"]["evaluations"]
     assert evaluations["step"] == [3, 6]
     assert evaluations["columns"]["loss"]["mean"][1] == pytest.approx(real.summary["eval"]["loss"], 1e-5)
@@ -94,7 +99,7 @@ def test_a_long_run_is_thinned_and_keeps_every_extreme(page, long_losses):
     buckets = np.split(np.array(long_losses, float), steps["step"][:-1])
     loss = steps["columns"]["loss"]
     for name, statistic in (("mean", np.nanmean), ("min", np.nanmin), ("max", np.nanmax)):
-        np.testing.assert_allclose(loss[name], [*map(statistic, buckets)], rtol=1e-5)
+        assert_close(loss[name], [*map(statistic, buckets)])
     assert loss["peak"][np.argmax(loss["max"])] == SPIKE
     # 16 samples take 40 ms. The mean of the two steps' rates would be 533.
     assert steps["columns"]["samples_per_s"]["mean"][1] == pytest.approx(400)
@@ -172,7 +177,8 @@ def test_a_browser_draws_it_all_and_names_stay_text(page, shared_dstrain):
     for _, attributes in document.elements:
         assert attributes.get("src", attributes.get("href", "data:")).startswith("data:")
         assert not re.search("NaN|Infinity|undefined", " ".join(filter(None, attributes.values())))
-    assert not re.search(r"undefined|Infinity|\bnull\b|\[object", text)
+    assert not re.search(r"undefined|Infinity|\[object", text)
+    assert "null" not in text[: text.index("|Config|")]
 
     titles = (
         "Loss",
@@ -182,8 +188,8 @@ def test_a_browser_draws_it_all_and_names_stay_text(page, shared_dstrain):
         "Samples per second",
         "Peak host memory",
     )
-    for title in (*titles, "Traffic", "Where a step goes", "Expert load ", "perplexity", "__proto__"):
-        assert title in document.texts
+    for title in (*titles, "Traffic", "Where a step goes", "Expert load", "perplexity", "__proto__"):
+        assert f"|{title} |" in text
     statuses = [word for word in document.texts if word in ("complete", "diverged", "unfinished")]
     assert statuses == ["complete", "unfinished", "diverged", "unfinished", "unfinished"]
     assert "|train.seed|42|7|not set|" in text

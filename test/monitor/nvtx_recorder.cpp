@@ -13,8 +13,8 @@ int pop() { return std::printf("nvtx pop\n"); }
 
 }  // namespace
 
-extern "C" int InitializeInjectionNvtx2(
-    NvtxGetExportTableFunc_t tables) {  // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t tables) {
   const auto* callbacks = static_cast<const NvtxExportTableCallbacks*>(tables(NVTX_ETID_CALLBACKS));
   NvtxFunctionTable core = nullptr;
   unsigned size = 0;
