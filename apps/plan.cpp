@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/log.h"
 #include "base/units.h"
 #include "commands.h"
@@ -82,6 +84,23 @@ std::vector<std::string> assumptions_about(const Target& target, const plan::Roo
   return assumptions;
 }
 
+// Ranks share a link only if the user says so. Hosts built for training have one for each GPU.
+plan::Speeds speeds_of(const Arguments& arguments, const Target& target) {
+  constexpr double kShortestMs = 1e-3;
+  constexpr double kLongestMs = 1e9;
+  plan::Speeds speeds{.compute_ms = arguments.compute_ms, .gpu_name = target.gpu ? target.gpu->name : ""};
+  if (arguments.link_speed) {
+    speeds.network = {plan::parse_rate(*arguments.link_speed, "--link-speed"),
+                      arguments.ranks_per_host.value_or(1),
+                      /*has_rings=*/target.gpu.has_value()};
+  }
+  if (!speeds.compute_ms) return speeds;
+  if (!speeds.network) throw InputError("--compute-ms is for a prediction, which needs --link-speed too");
+  if (const double ms = *speeds.compute_ms; std::isnan(ms) || ms < kShortestMs || ms > kLongestMs)
+    throw InputError("--compute-ms is {}, but it must be from {} to {}", ms, kShortestMs, kLongestMs);
+  return speeds;
+}
+
 }  // namespace
 
 void show_plan(const comm::World& world, const Arguments& arguments) {
@@ -89,6 +108,7 @@ void show_plan(const comm::World& world, const Arguments& arguments) {
   const config::Request request = with_ranks(world, arguments.request);
   config::Settings settings = load_settings(world, request);
   const Target target = target_of(arguments, settings.config().train.device);
+  const plan::Speeds speeds = speeds_of(arguments, target);
   engine::Job job(world, std::move(settings), engine::Job::Purpose::kPlan,
                   cache_request(request, data::CacheUse::kInspect));
   const config::Config& config = job.config();
@@ -103,7 +123,7 @@ void show_plan(const comm::World& world, const Arguments& arguments) {
   std::vector<std::string> assumptions = job.assumptions();
   std::ranges::move(assumptions_about(target, planner.room(), config), std::back_inserter(assumptions));
   if (job.settings().leaves_micro_batch_open()) job.set_micro_batch(planner.automatic_micro_batch(config));
-  const plan::Report report(planner, config, std::move(assumptions));
+  const plan::Report report(planner, config, std::move(assumptions), speeds);
   print(world, arguments.json ? report.to_json() : report.to_text());
 }
 

@@ -79,6 +79,28 @@ class Shapes {
   Memo evaluation_;
 };
 
+/// Without the data, a sample is as long as it may be.
+models::Extent mean_sample(const tasks::Task& task) {
+  constexpr std::int64_t kMostSamples = 10'000;
+  const std::int64_t all = task.sample_count(Split::kTrain);
+  if (all == 0) {
+    const tasks::Batching batching = task.batching();
+    const auto length = static_cast<double>(batching.length);
+    return {length, batching.labelled_share > 0 ? batching.labelled_share * length : length, length * length};
+  }
+  const std::int64_t count = std::min(all, kMostSamples);
+  const double share = 1 / static_cast<double>(count);
+  models::Extent mean;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t sample = i * all / count;
+    const double length = task.token_count(Split::kTrain, sample);
+    mean.tokens += share * length;
+    mean.labels += share * static_cast<double>(task.label_count(sample));
+    mean.pairs_of_tokens += share * length * length;
+  }
+  return mean;
+}
+
 Backend backend_of(const std::optional<comm::Gpu>& gpu) {
   if (!gpu) return Backend::kCpu;
   return gpu->has_flash_attention ? Backend::kGpu : Backend::kGpuWithoutFlashAttention;
@@ -94,6 +116,7 @@ plan::Workload workload_of(const Job& job, const std::optional<comm::Gpu>& gpu) 
       .backend = backend_of(gpu),
       .training_shape = [shapes](const Config& config) { return shapes->training(config); },
       .evaluation_shape = [shapes](const Config& config) { return shapes->evaluation(config); },
+      .mean_sample = [&job] { return mean_sample(job.task()); },
       .process = resident.own + resident.shared + kCodeOfTraining + kScratchOfLibraries,
       .shared = resident.shared + kCodeOfTraining};
   for (const Split split : {Split::kTrain, Split::kEval}) {

@@ -6,21 +6,14 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/scratch_file.h"
 #include "base/units.h"
 #include "monitor/process.h"
 #include "plan/advice.h"
 #include "plan/limits.h"
+#include "zero/offload.h"
 
 namespace dstrain::plan {
 namespace {
-
-/// Making a file also removes those that killed runs left, whose space would otherwise count against this
-/// one.
-void try_folder(const config::Offload& offload, const std::string& what) {
-  if (offload.device != config::Offload::Device::kNvme) return;
-  const ScratchFile trial(offload.nvme_path, what, "zero_optimization.offload_" + what + ".nvme_path");
-}
 
 struct Sharers {
   std::int64_t ranks = 0;
@@ -51,6 +44,18 @@ std::string describe_shortage(const Planner& planner, const config::Config& conf
                      remedies.empty() ? answer(config, std::nullopt) : "It would fit in" + remedies);
 }
 
+/// Only a warning: a run that ends early saves less, and one that goes on replaces its own files.
+void warn_of_small_disk(const fs::path& folder, const Estimate& estimate) {
+  std::optional<std::int64_t> free = free_disk_bytes(folder);
+  if (!free || *free >= estimate.output) return;
+  *free += bytes_in_folder(folder);
+  if (*free >= estimate.output) return;
+  log::warn(
+      "{}, and the disk of {} has room for {}. A save that fails ends the run: make room, choose another "
+      "folder, or keep fewer checkpoints",
+      describe_output(estimate), folder.string(), format_bytes(*free));
+}
+
 }  // namespace
 
 Room survey_room(const comm::World& world, const config::Config& config, const comm::Device& device) {
@@ -58,8 +63,9 @@ Room survey_room(const comm::World& world, const config::Config& config, const c
   std::optional<std::int64_t> stated;
   std::string gpu_id;
   world.together([&] {
-    try_folder(config.zero.optimizer, "optimizer");
-    try_folder(config.zero.parameters, "param");
+    // A trial. It also removes the files that killed runs left, whose space would count against this one.
+    zero::open_offload_file(config.zero.optimizer, "optimizer");
+    zero::open_offload_file(config.zero.parameters, "param");
     stated = size_in_variable(kHostMemoryVariable);
     room.add_host(stated, /*held=*/0);
     room.add_disks(config.zero);
@@ -93,6 +99,7 @@ void admit(const comm::World& world, const Planner& planner, const config::Confi
   std::string doubt;
   world.together([&] {
     const Estimate estimate = planner.estimate(config);
+    if (world.leads()) warn_of_small_disk(config.train.output_dir, estimate);
     const Pool* pool = planner.room().shortest(estimate);
     if (pool == nullptr) return;
     const std::string shortage = describe_shortage(planner, config, *pool);

@@ -17,8 +17,8 @@ Room survey_room(const comm::World& world, const config::Config& config, const c
 std::int64_t agree_on_micro_batch(const comm::World& world, const Planner& planner,
                                   const config::Config& config);
 
-/// Throws InputError on all ranks if the job clearly cannot fit on some rank, and warns if it may not.
-/// Collective.
+/// Throws InputError on all ranks if the job clearly cannot fit on some rank, and warns if it may not,
+/// or if its results may not fit their disk. Collective.
 void admit(const comm::World& world, const Planner& planner, const config::Config& config);
 
 /// What to do now that `memory` has run out in spite of the plan.

@@ -3,12 +3,14 @@
 #include <array>
 
 #include "base/units.h"
+#include "plan/output.h"
 
 namespace dstrain::plan {
 namespace {
 
 using config::Config;
 using Tier = config::Offload::Device;
+using Type = config::Optimizer::Type;
 
 bool uses_disk(const config::Zero& zero) {
   return zero.optimizer.device == Tier::kNvme || zero.parameters.device == Tier::kNvme;
@@ -30,7 +32,33 @@ void add_zero_overrides(const config::Zero& from, const config::Zero& to,
   if (uses_disk(to) && !uses_disk(from)) set("offload_optimizer.nvme_path", "FOLDER");
 }
 
+// Another type replaces the whole section, so the parameters must be said again. It is a compressed one.
+void add_optimizer_overrides(const Config& layout, std::vector<std::string>& overrides) {
+  const config::Optimizer& to = layout.optimizer;
+  const config::Optimizer usual;
+  overrides.push_back(fmt::format("optimizer.type={}", plan::name_of(to.type)));
+  const auto set = [&](std::string_view key, const auto& value, bool is_usual = false) {
+    if (!is_usual) overrides.push_back(fmt::format("optimizer.params.{}={}", key, value));
+  };
+  set(to.type == Type::kZeroOneAdam ? "var_freeze_step" : "freeze_step",
+      layout.compression.value_or(config::Compression{}).freeze_step);
+  set("lr", to.lr);
+  set("weight_decay", to.weight_decay, to.weight_decay == 0);
+  set("betas", fmt::format("[{},{}]", to.beta1, to.beta2),
+      to.beta1 == usual.beta1 && to.beta2 == usual.beta2);
+  set("eps", to.eps, to.eps == usual.eps);
+  set("bias_correction", true, !to.bias_correction);
+  if (to.type != Type::kOneBitLamb) return;
+  set("max_coeff", to.max_coeff, to.max_coeff == usual.max_coeff);
+  set("min_coeff", to.min_coeff, to.min_coeff == usual.min_coeff);
+}
+
 }  // namespace
+
+std::string_view name_of(Type compressed) {
+  if (compressed == Type::kOneBitLamb) return "OneBitLamb";
+  return compressed == Type::kZeroOneAdam ? "ZeroOneAdam" : "OneBitAdam";
+}
 
 std::string_view name_of(Tier tier) {
   constexpr std::array<std::string_view, 3> kNames = {"none", "cpu", "nvme"};
@@ -55,6 +83,7 @@ std::vector<std::string> overrides_between(const Config& config, const Config& l
   // ZeRO in full precision must be asked for.
   if (config.zero.stage == 0 && layout.zero.stage > 0 && config.precision.parameters == DType::kFloat32)
     overrides.emplace_back("data_types.param_dtype=fp32");
+  if (layout.optimizer.type != config.optimizer.type) add_optimizer_overrides(layout, overrides);
   if (layout.recomputes != config.recomputes)
     overrides.push_back(fmt::format("activation_checkpointing.enabled={}", layout.recomputes));
   if (layout.batch != config.batch) {
@@ -67,10 +96,7 @@ std::vector<std::string> overrides_between(const Config& config, const Config& l
 }
 
 std::string flags_between(const Config& config, const Config& layout) {
-  std::string flags;
-  for (const std::string& setting : overrides_between(config, layout))
-    flags += (flags.empty() ? "--set " : " --set ") + setting;
-  return flags;
+  return flags_of(overrides_between(config, layout));
 }
 
 std::string describe_need(const Pool& pool, const Estimate& estimate) {
@@ -79,6 +105,12 @@ std::string describe_need(const Pool& pool, const Estimate& estimate) {
                      pool.ranks == 1 ? "a rank needs" : fmt::format("{} ranks need", pool.ranks),
                      exactly(pool.needed(estimate)), is_memory ? "of memory" : "for files", pool.name,
                      exactly(pool.free));
+}
+
+std::string describe_output(const Estimate& estimate) {
+  return fmt::format(
+      "train.output_dir needs up to {}, for the model{}", format_bytes(estimate.output),
+      estimate.checkpoint == 0 ? "" : " and checkpoints of " + format_bytes(estimate.checkpoint) + " each");
 }
 
 std::string list_remedies(const Planner& planner, const Config& config, const Pool& pool) {
@@ -95,6 +127,11 @@ std::string list_remedies(const Planner& planner, const Config& config, const Po
 }
 
 std::string answer(const Config& config, const std::optional<Config>& pick) {
+  if (!pick && config.compression) {
+    return "A compressed optimizer works only at stage 0, which is not enough here: use more memory, a "
+           "smaller "
+           "model, or an uncompressed optimizer with ZeRO.";
+  }
   if (!pick)
     return "No stage, offload or micro-batch is enough here: use more ranks, more memory or a smaller model.";
   const std::string choice = fmt::format("{} with micro-batches of {}", name_of(*pick), pick->batch.micro);

@@ -9,6 +9,7 @@
 namespace dstrain::plan {
 
 std::string_view name_of(config::Offload::Device tier);
+std::string_view name_of(config::Optimizer::Type compressed);
 /// "stage 3, optimizer on cpu, recomputed".
 std::string name_of(const config::Config& layout);
 
@@ -19,6 +20,9 @@ std::string flags_between(const config::Config& config, const config::Config& la
 
 /// "4 ranks need 9.0 GiB (9663676416 bytes) of memory, and the host has 8.0 GiB (8589934592 bytes) free".
 std::string describe_need(const Pool& pool, const Estimate& estimate);
+
+/// "train.output_dir needs up to 4.1 GiB, for the model and checkpoints of 1.2 GiB each".
+std::string describe_output(const Estimate& estimate);
 
 /// An indented line for each of `Planner::remedies`, each after a newline, with what it needs of `pool`.
 std::string list_remedies(const Planner& planner, const config::Config& config, const Pool& pool);

@@ -3,64 +3,23 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <ranges>
 
-#include "params/layout.h"
+#include "plan/timeline.h"
 #include "zero/conveyor.h"
 #include "zero/shard_state.h"
+#include "zero/staging.h"
 
 namespace dstrain::plan {
 namespace {
 
 using models::BlockFootprint;
+using zero::kRingSlots;
 using Kind = params::ParamSet::Kind;
 using Tier = zero::Policy::Tier;
 
 constexpr std::int64_t kFloat = bytes_of(DType::kFloat32);
-constexpr std::size_t kRingSlots = 2;
 /// What LibTorch sets aside for cuBLAS and cuBLASLt on the largest GPUs.
 constexpr std::int64_t kGpuWorkspaces = std::int64_t{64} << 20U;
-
-/// The sizes of a `zero::Unit`.
-struct Unit {
-  Kind kind;
-  zero::Policy policy;
-  std::int64_t group;
-  std::int64_t size;
-  bool trains;
-  std::size_t first_block;
-
-  [[nodiscard]] std::int64_t shard() const { return policy.shards ? size / group : size; }
-  /// What one rank sends to gather it, or to reduce and scatter it.
-  [[nodiscard]] std::int64_t one_pass(DType dtype) const {
-    return size / group * (group - 1) * bytes_of(dtype);
-  }
-};
-
-std::vector<Unit> units_of(const models::Model& model, const config::Config& config) {
-  std::map<const params::ParamSet*, std::vector<std::size_t>> users;
-  for (std::size_t block = 0; block < model.blocks.size(); ++block) {
-    for (const params::ParamSet* set : model.blocks[block].params) users[set].push_back(block);
-  }
-  const config::Moe& moe = config.model.moe;
-  std::vector<Unit> units;
-  for (const params::ParamSet& set : model.param_sets) {
-    const std::vector<std::size_t>& used_by = users[&set];
-    const bool holds_experts = set.kind == Kind::kExperts;
-    const auto group = static_cast<int>(ranks_of(config) / (holds_experts ? moe.ep_size : 1));
-    std::optional<params::Layout::Holding> holding;
-    if (holds_experts) holding = {.count = moe.num_experts / moe.ep_size};
-    units.push_back({.kind = set.kind,
-                     .policy = set.kind == Kind::kStatistics
-                                   ? zero::Policy::for_statistics()
-                                   : zero::Policy(config, group, used_by.size() > 1),
-                     .group = group,
-                     .size = params::Layout(set, group, holding).size(),
-                     .trains = set.trains(),
-                     .first_block = used_by.empty() ? 0 : used_by.front()});
-  }
-  return units;
-}
 
 /// Adds up buffers that are a unit's own, or slots of its kind's ring.
 class Slots {
@@ -83,20 +42,28 @@ class Slots {
   std::int64_t total_ = 0;
 };
 
+/// The most checkpoints on the disk at once. The next is written before an old one goes, and the newest that
+/// is known to work stays whatever keep_last says.
+std::int64_t most_checkpoints(const config::Config& config) {
+  const config::Checkpoints& options = config.checkpoints;
+  if (!options.enabled) return 1;
+  const std::int64_t steps = config.train.steps;
+  const std::int64_t milestones = options.keep_every > 0 ? steps / options.keep_every : 0;
+  const std::int64_t most = std::max<std::int64_t>(options.keep_last, 2) + 1 + milestones;
+  if (steps == 0) return most;
+  const bool by_steps_alone = options.every_s == 0 && options.every_steps > 0;
+  return std::min(most, by_steps_alone ? kernels::divide_up(steps, options.every_steps) + milestones : steps);
+}
+
 class Estimator {
  public:
-  Estimator(const config::Config& config, const Workload& workload)
-      : config_(config),
-        workload_(workload),
-        units_(units_of(*workload.model, config)),
-        moments_(optim::Optimizer(config.optimizer).moment_count()),
-        shape_(workload.training_shape(config)),
-        training_(trace(shape_, /*training=*/true)),
-        first_training_block_(training_.size()) {
-    for (const Unit& unit : units_) {
-      if (unit.trains) first_training_block_ = std::min(first_training_block_, unit.first_block);
-    }
-  }
+  explicit Estimator(const Anatomy& anatomy)
+      : anatomy_(anatomy),
+        config_(anatomy.config),
+        workload_(anatomy.workload),
+        units_(anatomy.units),
+        optimizer_(config_.optimizer),
+        moments_(optimizer_.moment_count()) {}
 
   [[nodiscard]] Estimate run() const {
     Estimate estimate{.on_gpu = workload_.on_gpu(),
@@ -105,10 +72,12 @@ class Estimator {
                       .offloaded = offload_lanes(),
                       .process = workload_.process,
                       .shared = workload_.shared,
-                      .traffic = gathers() + reductions() + exchanges()};
+                      .traffic = play_step(anatomy_, usual_exchange(config_)).bytes};
     add_weights(estimate);
     add_gradients(estimate);
     add_optimizer(estimate);
+    add_compression(estimate);
+    add_saving(estimate);
     return estimate;
   }
 
@@ -145,13 +114,46 @@ class Estimator {
   }
 
   void add_optimizer(Estimate& estimate) const {
+    std::int64_t largest = 0;
     for (const Unit& unit : units_) {
       const zero::Policy& policy = unit.policy;
-      const bool weights_are_masters =
-          policy.weights == DType::kFloat32 && !policy.rings_weights && !policy.offloads();
+      const bool weights_are_masters = policy.weights == DType::kFloat32 && !policy.rings_weights &&
+                                       !policy.offloads() && !policy.weights_drift;
       place(policy.optimizer_tier, estimate.optimizer, estimate.offloaded, estimate.optimizer_file) +=
           unit.shard() * kFloat * ((weights_are_masters ? 0 : 1) + (unit.trains ? moments_ : 0));
+      if (unit.trains) largest = std::max(largest, unit.size);
     }
+    // Muon's directions. LAMB's findings are two numbers for each tensor, and too few to count.
+    if (orthogonalises()) estimate.buffers += largest * kFloat;
+  }
+
+  [[nodiscard]] bool orthogonalises() const {
+    return optimizer_.scope() == optim::Optimizer::Scope::kWholeMatrices;
+  }
+
+  /// The fp32 values that a compressed optimizer carries for a unit: two errors, and 0/1 Adam's drift.
+  [[nodiscard]] std::int64_t extra_state(const Unit& unit) const {
+    if (!config_.compression || !unit.sends_gradients()) return 0;
+    return unit.size + unit.size / unit.group + (unit.policy.weights_drift ? 2 * unit.size : 0);
+  }
+
+  void add_compression(Estimate& estimate) const {
+    for (const Unit& unit : units_) {
+      if (extra_state(unit) == 0) continue;
+      const std::int64_t yardstick = unit.size * bytes_of(DType::kBFloat16);
+      estimate.optimizer += extra_state(unit) * kFloat + yardstick;
+      estimate.buffers += 2 * unit.group * unit.sign_message();
+    }
+  }
+
+  void add_saving(Estimate& estimate) const {
+    std::int64_t values = 0;
+    for (const Unit& unit : units_)
+      values += unit.size / unit.group * (1 + (unit.trains ? moments_ : 0)) + extra_state(unit);
+    estimate.staging = zero::staging_bytes(config_, workload_.on_gpu(), values);
+    if (zero::may_save(config_)) estimate.checkpoint = values * kFloat * ranks_of(config_);
+    estimate.output =
+        most_checkpoints(config_) * estimate.checkpoint + workload_.model->parameter_count() * kFloat;
   }
 
   static std::int64_t& place(Tier tier, std::int64_t& device, std::int64_t& host, std::int64_t& disk) {
@@ -177,7 +179,7 @@ class Estimator {
   [[nodiscard]] std::int64_t inboxes() const {
     std::map<std::int64_t, std::int64_t> by_group;
     for (const Unit& unit : units_) {
-      if (!unit.trains || !unit.policy.communicates) continue;
+      if (!unit.sends_gradients()) continue;
       by_group[unit.group] = std::max(by_group[unit.group], unit.size * bytes_of(unit.policy.wire));
     }
     std::int64_t total = 0;
@@ -185,22 +187,10 @@ class Estimator {
     return total;
   }
 
-  [[nodiscard]] std::vector<BlockFootprint> trace(const params::BatchShape& shape, bool training) const {
-    models::Footprint footprint(
-        {shape, config_.precision.parameters, workload_.backend, training, config_.model.dropout > 0});
-    workload_.model->trace(footprint);
-    DS_ASSERT(footprint.blocks().size() == workload_.model->blocks.size());
-    return footprint.blocks();
-  }
-
-  [[nodiscard]] bool recomputes(std::size_t block) const {
-    return config_.recomputes && block + 1 < training_.size();
-  }
-
   /// Of the first `count` blocks, when nothing is kept for backward.
   [[nodiscard]] std::int64_t inference_peak(const params::BatchShape& shape, std::size_t count) const {
     if (shape.rows == 0) return 0;
-    const std::vector<BlockFootprint> blocks = trace(shape, /*training=*/false);
+    const std::vector<BlockFootprint> blocks = anatomy_.trace(shape, /*training=*/false);
     std::int64_t peak = 0;
     for (std::size_t i = 0; i < count; ++i)
       peak = std::max(peak, (i == 0 ? 0 : blocks[i - 1].output) + blocks[i].peak);
@@ -208,13 +198,22 @@ class Estimator {
   }
 
   [[nodiscard]] std::int64_t training_peak() const {
-    std::int64_t peak = inference_peak(shape_, first_training_block_);
-    std::int64_t held = first_training_block_ == 0 ? 0 : training_[first_training_block_ - 1].output;
-    for (std::size_t i = first_training_block_; i < training_.size(); ++i) {
-      peak = std::max(peak, held + training_[i].peak);
-      held += recomputes(i) ? training_[i].output + training_[i].keepsakes : training_[i].kept;
+    const std::vector<BlockFootprint>& blocks = anatomy_.blocks;
+    const std::size_t first = anatomy_.first_training_block;
+    std::int64_t peak = std::max(inference_peak(anatomy_.shape, first), update_peak());
+    std::int64_t held = first == 0 ? 0 : blocks[first - 1].output;
+    for (std::size_t i = first; i < blocks.size(); ++i) {
+      peak = std::max(peak, held + blocks[i].peak);
+      held += anatomy_.recomputes(i) ? blocks[i].output + blocks[i].keepsakes : blocks[i].kept;
     }
     return peak;
+  }
+
+  /// A round of `optim::orthogonalise` holds two matrices and two of their Gram matrices, in fp32 at most.
+  [[nodiscard]] std::int64_t update_peak() const {
+    if (!orthogonalises()) return 0;
+    const Unit& unit = *std::ranges::max_element(units_, {}, &Unit::matrix_size);
+    return 2 * (unit.matrix_size + unit.matrix_side * unit.matrix_side) * kFloat;
   }
 
   /// A round of masters, the same rounded, and their comparison with the weights.
@@ -225,64 +224,26 @@ class Estimator {
 
   // The final weights are tried on a training micro-batch too. A CUDA graph keeps its memory to itself.
   [[nodiscard]] std::int64_t activations() const {
-    const std::int64_t afterwards =
-        std::max({inference_peak(workload_.evaluation_shape(config_), training_.size()),
-                  inference_peak(shape_, training_.size()), saving_peak()});
+    const std::size_t blocks = anatomy_.blocks.size();
+    const std::int64_t afterwards = std::max({inference_peak(workload_.evaluation_shape(config_), blocks),
+                                              inference_peak(anatomy_.shape, blocks), saving_peak()});
     const bool captures = workload_.on_gpu() && config_.debug.cuda_graphs && workload_.model->capturable &&
                           config_.zero.parameters.device != Tier::kNvme;
     return captures ? training_peak() + afterwards : std::max(training_peak(), afterwards);
   }
 
-  // Backward finds the last units of each ring still in their slots.
-  [[nodiscard]] std::int64_t gathers() const {
-    std::map<Kind, std::size_t> later;
-    std::int64_t bytes = 0;
-    for (const Unit& unit : std::views::reverse(units_)) {
-      if (!unit.policy.shards) continue;
-      std::int64_t times = unit.trains ? 1 : 0;
-      if (unit.policy.rings_weights) {
-        const bool again = later[unit.kind]++ >= kRingSlots && unit.first_block >= first_training_block_;
-        times = config_.batch.accumulation * (again ? 2 : 1);
-      }
-      bytes += times * unit.one_pass(unit.policy.weights);
-    }
-    return bytes;
-  }
-
-  [[nodiscard]] std::int64_t reductions() const {
-    const std::int64_t totals = std::int64_t{sizeof(kernels::StepTotals)} +
-                                std::int64_t{sizeof(double)} * workload_.model->tally_count;
-    std::int64_t bytes = 2 * totals * (ranks_of(config_) - 1) / ranks_of(config_);
-    for (const Unit& unit : units_) {
-      if (!unit.trains) continue;
-      const std::int64_t times = unit.policy.rings_gradients ? config_.batch.accumulation : 1;
-      bytes += times * (unit.policy.shards ? 1 : 2) * unit.one_pass(unit.policy.wire);
-    }
-    return bytes;
-  }
-
-  [[nodiscard]] std::int64_t exchanges() const {
-    std::int64_t bytes = 0;
-    for (std::size_t i = 0; i < training_.size(); ++i) {
-      bytes += training_[i].sent;
-      if (i >= first_training_block_) bytes += training_[i].sent * (recomputes(i) ? 2 : 1);
-    }
-    return bytes * config_.batch.accumulation;
-  }
-
+  const Anatomy& anatomy_;
   const config::Config& config_;
   const Workload& workload_;
-  std::vector<Unit> units_;
+  const std::vector<Unit>& units_;
+  optim::Optimizer optimizer_;
   std::int64_t moments_;
-  params::BatchShape shape_;
-  std::vector<BlockFootprint> training_;
-  std::size_t first_training_block_;
 };
 
 }  // namespace
 
 Estimate estimate(const config::Config& config, const Workload& workload) {
-  return Estimator(config, workload).run();
+  return Estimator(Anatomy(config, workload)).run();
 }
 
 }  // namespace dstrain::plan

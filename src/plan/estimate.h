@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "models/model.h"
+#include "models/flops.h"
 
 namespace dstrain::plan {
 
@@ -14,9 +14,10 @@ struct Workload {
   /// The largest micro-batch of training, and of evaluation. That has no rows if there is none.
   std::function<params::BatchShape(const config::Config&)> training_shape;
   std::function<params::BatchShape(const config::Config&)> evaluation_shape;
-  std::int64_t resident_data = 0;  ///< Bytes that a GPU holds a copy of.
-  std::int64_t process = 0;        ///< Resident bytes of the program, its libraries and its data.
-  std::int64_t shared = 0;         ///< The part of `process` that a host holds once for all its ranks.
+  std::function<models::Extent()> mean_sample;  ///< Of training.
+  std::int64_t resident_data = 0;               ///< Bytes that a GPU holds a copy of.
+  std::int64_t process = 0;  ///< Resident bytes of the program, its libraries and its data.
+  std::int64_t shared = 0;   ///< The part of `process` that a host holds once for all its ranks.
 
   [[nodiscard]] bool on_gpu() const { return backend != models::Footprint::Backend::kCpu; }
 };
@@ -27,24 +28,30 @@ struct Estimate {
   // On the device that computes, which may be the CPU.
   std::int64_t weights = 0;
   std::int64_t gradients = 0;
-  std::int64_t optimizer = 0;    ///< Master weights and moments.
+  std::int64_t optimizer = 0;    ///< Master weights, moments and whatever else it carries along.
   std::int64_t activations = 0;  ///< With the scratch of operations, of evaluation and of saving.
   std::int64_t buffers = 0;      ///< For communication, libraries and resident data.
   // On the host.
   std::int64_t offloaded = 0;
+  std::int64_t staging = 0;  ///< The copy that a checkpoint is written from.
   std::int64_t process = 0;
   std::int64_t shared = 0;  ///< See `Workload`.
   // On disks.
   std::int64_t optimizer_file = 0;
   std::int64_t weights_file = 0;
+  // In train.output_dir, for all ranks together.
+  std::int64_t checkpoint = 0;  ///< One, if the run saves.
+  std::int64_t output = 0;      ///< The most that its checkpoints and its model take at once.
 
-  std::int64_t traffic = 0;  ///< Sent in one step.
+  std::int64_t traffic = 0;  ///< Sent in one step: one that sends signs, if the run has any.
 
   [[nodiscard]] std::int64_t computing() const {
     return weights + gradients + optimizer + activations + buffers;
   }
   [[nodiscard]] std::int64_t device() const { return on_gpu ? computing() : 0; }
-  [[nodiscard]] std::int64_t host() const { return process + offloaded + (on_gpu ? 0 : computing()); }
+  [[nodiscard]] std::int64_t host() const {
+    return process + offloaded + staging + (on_gpu ? 0 : computing());
+  }
   [[nodiscard]] std::int64_t disk() const { return optimizer_file + weights_file; }
 };
 

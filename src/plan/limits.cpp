@@ -113,10 +113,54 @@ std::int64_t parse_size(std::string_view text, std::string_view source) {
   return std::llround(bytes);
 }
 
+double parse_rate(std::string_view text, std::string_view source) {
+  std::string compact(text);
+  std::erase(compact, ' ');
+  double number = 0;
+  const char* const end = compact.data() + compact.size();
+  const auto [rest, error] = std::from_chars(compact.data(), end, number);
+  std::string unit = ascii_lower({rest, end});
+  const auto drop = [&](std::string_view ending) {
+    if (!unit.ends_with(ending)) return false;
+    unit.resize(unit.size() - ending.size());
+    return true;
+  };
+  if (!drop("/s")) drop("ps");
+  const bool is_bits = drop("its") || drop("it") || (!unit.empty() && rest[unit.size() - 1] == 'b');
+  const double rate =
+      error == std::errc() && unit.ends_with('b') ? number * bytes_in(unit) / (is_bits ? 8 : 1) : 0;
+  constexpr double kSlowest = 125;
+  if (std::isnan(rate) || rate < kSlowest || rate >= static_cast<double>(kNoLimit)) {
+    throw InputError(
+        "{} is \"{}\", but it must be a speed of 1kbit or more, such as 200mbit, 10Gbit or 25GB/s", source,
+        text);
+  }
+  return rate;
+}
+
 std::optional<std::int64_t> size_in_variable(const char* name) {
   const char* text = std::getenv(name);
   if (text == nullptr || *text == '\0') return std::nullopt;
   return parse_size(text, name);
+}
+
+std::optional<std::int64_t> free_disk_bytes(const fs::path& folder) {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder, error);
+  if (error || space.capacity == 0) return std::nullopt;
+  return static_cast<std::int64_t>(space.available);
+}
+
+std::int64_t bytes_in_folder(const fs::path& folder) {
+  std::int64_t total = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code no_file;
+    if (const std::uintmax_t size = entry->file_size(no_file); !no_file)
+      total += static_cast<std::int64_t>(size);
+  }
+  return total;
 }
 
 std::vector<HostLimit> read_host_limits(const fs::path& root) {

@@ -8,7 +8,7 @@
 
 #include "base/files.h"
 
-/// How much memory there is, as the user or the kernel tells it.
+/// How much memory, disk and network there is, as the user or the kernel tells it.
 namespace dstrain::plan {
 
 /// Each stands in for what the machine reports.
@@ -19,8 +19,17 @@ inline constexpr const char* kDeviceMemoryVariable = "DSTRAIN_DEVICE_MEMORY";
 /// are powers of 1024, and so are the bare letters, as in SLURM. Throws InputError that names `source`.
 std::int64_t parse_size(std::string_view text, std::string_view source);
 
+/// Reads "10Gbit", "200 mbit/s", "100Gbps" or "25GB/s" as bytes a second. A lone B is bytes, and a lone b
+/// bits. Throws InputError that names `source`.
+double parse_rate(std::string_view text, std::string_view source);
+
 /// None if the variable is unset or empty.
 std::optional<std::int64_t> size_in_variable(const char* name);
+
+/// None if `folder` is missing, or if its file system does not say, as some network ones do not.
+std::optional<std::int64_t> free_disk_bytes(const fs::path& folder);
+/// Of the files in it and below it that can be seen.
+std::int64_t bytes_in_folder(const fs::path& folder);
 
 struct HostLimit {
   std::string name;       ///< "the host", or the cgroup. Ranks on one host with equal names share it.

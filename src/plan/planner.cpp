@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <span>
 
 #include "config/sections.h"
 
@@ -29,6 +30,9 @@ Config on_rung(Config config, const Rung& rung, bool recomputes) {
   config.recomputes = recomputes;
   return config;
 }
+
+/// A compressed optimizer needs each rank's whole momentum.
+int highest_stage(const Config& config) { return config.compression ? 0 : kStages.back().stage; }
 
 /// Whether `layout` takes nothing back that `config` has asked for.
 bool only_adds(const Config& layout, const Config& config) {
@@ -59,6 +63,7 @@ std::vector<Config> Planner::layouts(const Config& config) {
   for (const Rung& rung : kOffloads) {
     for (const bool recomputes : {false, true}) all.push_back(on_rung(config, rung, recomputes));
   }
+  std::erase_if(all, [&](const Config& layout) { return layout.zero.stage > highest_stage(config); });
   return all;
 }
 
@@ -89,7 +94,7 @@ std::optional<Config> Planner::with_fitting_batch(const Config& config) const {
 }
 
 std::optional<Config> Planner::pick(const Config& config) const {
-  for (const Rung& rung : kStages) {
+  for (const Rung& rung : std::span(kStages).first(highest_stage(config) + 1)) {
     if (Config layout = on_rung(config, rung, /*recomputes=*/false); fits(layout)) return layout;
   }
   for (const Config& layout : layouts(config)) {
@@ -107,7 +112,7 @@ std::optional<Config> Planner::with_more_ranks(const Config& config) const {
     const std::int64_t micro = *std::prev(std::ranges::upper_bound(sizes, config.batch.micro));
     Config wider = config;
     wider.batch = {config.batch.global, micro, share / micro};
-    for (; wider.zero.stage <= kStages.back().stage; ++wider.zero.stage) {
+    for (; wider.zero.stage <= highest_stage(config); ++wider.zero.stage) {
       if (fits(wider)) return wider;
     }
   }

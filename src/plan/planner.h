@@ -21,7 +21,7 @@ class Planner {
   [[nodiscard]] bool fits(const Config& config) const { return room_.fit(estimate(config)) == Fit::kYes; }
 
   /// `config` at each stage and offload, without recomputation and with it, from the fastest to the most
-  /// frugal.
+  /// frugal. A compressed optimizer has only stage 0.
   [[nodiscard]] static std::vector<Config> layouts(const Config& config);
 
   /// The largest divisor of `config`'s micro-batch that fits, or else the one that comes nearest.

@@ -4,8 +4,9 @@
 #include <array>
 
 #include "base/units.h"
-#include "config/node.h"
 #include "plan/advice.h"
+#include "plan/forecast_report.h"
+#include "plan/output.h"
 
 namespace dstrain::plan {
 namespace {
@@ -16,27 +17,6 @@ using config::Node;
 std::string word_for(Fit fit) {
   constexpr std::array kWords = {"yes", "doubtful", "no"};
   return kWords.at(static_cast<std::size_t>(fit));
-}
-
-/// The first and the last column are flush left.
-std::string align(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const std::vector<std::string>& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const std::vector<std::string>& row : rows) {
-    text += fmt::format("{:<{}}", row.front(), widths.front());
-    for (std::size_t i = 1; i + 1 < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
-    text += "  " + row.back() + "\n";
-  }
-  return text;
-}
-
-Node list_of(const std::vector<std::string>& texts) {
-  Node list{.kind = Node::Kind::kList};
-  for (const std::string& text : texts) list.children.push_back(Node::of_text(text));
-  return list;
 }
 
 Node describe(const Config& layout, const Estimate& estimate) {
@@ -51,6 +31,8 @@ Node describe(const Config& layout, const Estimate& estimate) {
            {"device_bytes", estimate.device()},
            {"host_bytes", estimate.host()},
            {"disk_bytes", estimate.disk()},
+           {"checkpoint_bytes", estimate.checkpoint},
+           {"output_bytes", estimate.output},
            {"comm_bytes", estimate.traffic},
            {"breakdown.weights", estimate.weights},
            {"breakdown.gradients", estimate.gradients},
@@ -58,6 +40,7 @@ Node describe(const Config& layout, const Estimate& estimate) {
            {"breakdown.activations", estimate.activations},
            {"breakdown.buffers", estimate.buffers},
            {"breakdown.offloaded", estimate.offloaded},
+           {"breakdown.staging", estimate.staging},
            {"breakdown.process", estimate.process}}) {
     node.add_path(key, Node::of_whole(value));
   }
@@ -66,8 +49,12 @@ Node describe(const Config& layout, const Estimate& estimate) {
 
 }  // namespace
 
-Report::Report(const Planner& planner, Config config, std::vector<std::string> assumptions)
-    : planner_(&planner), given_(weigh(config)), assumptions_(std::move(assumptions)) {
+Report::Report(const Planner& planner, Config config, std::vector<std::string> assumptions,
+               const Speeds& speeds)
+    : planner_(&planner),
+      given_(weigh(config)),
+      assumptions_(std::move(assumptions)),
+      forecast_(make_forecast(planner, config, speeds)) {
   std::vector<Config> layouts = Planner::layouts(config);
   if (knows_room()) pick_ = planner.pick(config);
   if (std::ranges::count(layouts, config) == 0) layouts.push_back(std::move(config));
@@ -96,9 +83,8 @@ std::string Report::verdict_on(const Option& option) const {
 
 std::string Report::table() const {
   constexpr std::ptrdiff_t kGpuColumn = 5;
-  std::vector<std::vector<std::string>> rows = {{"  GiB a rank", "weights", "gradients", "optimizer",
-                                                 "activations", "GPU", "host", "disk", "sent a step",
-                                                 "fits"}};
+  Table rows = {{"  GiB a rank", "weights", "gradients", "optimizer", "activations", "GPU", "host", "disk",
+                 "sent a step", "fits"}};
   for (const auto& option : options_) {
     const Estimate& e = option.estimate;
     rows.push_back({(option.layout == given_.layout ? "* " : "  ") + name_of(option.layout)});
@@ -112,7 +98,7 @@ std::string Report::table() const {
   if (!given_.estimate.on_gpu) {
     for (std::vector<std::string>& row : rows) row.erase(row.begin() + kGpuColumn);
   }
-  return align(rows);
+  return align(rows, /*ends_in_words=*/true);
 }
 
 std::string Report::conclusion() const {
@@ -133,8 +119,9 @@ std::string Report::to_text() const {
       config.batch.global, config.batch.micro, config.batch.accumulation, ranks_of(config), table());
   for (const Pool& pool : planner_->room().pools)
     text += fmt::format("As configured (*), {}.\n", describe_need(pool, given_.estimate));
+  text += fmt::format("As configured (*), {}.\n", describe_output(given_.estimate));
   for (const std::string& assumption : assumptions_) text += fmt::format("Assumed: {}.\n", assumption);
-  return fmt::format("{}\n{}\n", text, conclusion());
+  return fmt::format("{}\n{}\n{}", text, conclusion(), describe_forecast(forecast_));
 }
 
 std::string Report::to_json() const {
@@ -152,12 +139,15 @@ std::string Report::to_json() const {
   root.add_path("device", Node::of_text(given_.estimate.on_gpu ? "cuda" : "cpu"));
   root.add_path("ranks", Node::of_whole(ranks_of(given_.layout)));
   root.add_path("parameters", Node::of_whole(planner_->workload().model->parameter_count()));
-  root.add_path("assumptions", list_of(assumptions_));
+  std::vector<std::string> assumptions = assumptions_;
+  assumptions.insert(assumptions.end(), forecast_.assumptions.begin(), forecast_.assumptions.end());
+  root.add_path("assumptions", list_of(assumptions));
   root.add_path("answer", Node::of_text(conclusion()));
   root.add_path("pick", pick_ ? node_of(weigh(*pick_)) : Node());
   Node options{.kind = Node::Kind::kList};
   for (const Option& option : options_) options.children.push_back(node_of(option));
   root.add_path("options", std::move(options));
+  add_forecast(forecast_, root);
   return config::to_lines(root) + "\n";
 }
 

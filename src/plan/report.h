@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "plan/forecast.h"
 #include "plan/planner.h"
 
 namespace dstrain::plan {
@@ -11,7 +12,8 @@ namespace dstrain::plan {
 class Report {
  public:
   /// `assumptions` are sentences about what the plan could not know.
-  Report(const Planner& planner, config::Config config, std::vector<std::string> assumptions);
+  Report(const Planner& planner, config::Config config, std::vector<std::string> assumptions,
+         const Speeds& speeds);
 
   // Both end in a newline.
   [[nodiscard]] std::string to_text() const;
@@ -37,6 +39,7 @@ class Report {
   std::vector<Option> options_;
   std::optional<config::Config> pick_;
   std::vector<std::string> assumptions_;
+  Forecast forecast_;
 };
 
 }  // namespace dstrain::plan

@@ -63,10 +63,8 @@ void Room::add_host(std::optional<std::int64_t> stated, std::int64_t held) {
 
 void Room::add_disks(const config::Zero& zero) {
   const auto add = [&](Pool::Kind kind, const fs::path& folder) {
-    std::error_code error;
-    const fs::space_info space = fs::space(folder, error);
-    if (error || space.capacity == 0) return;  // Some network file systems do not say.
-    pools.push_back({kind, "the disk of " + folder.string(), static_cast<std::int64_t>(space.available)});
+    if (const std::optional<std::int64_t> free = free_disk_bytes(folder))
+      pools.push_back({kind, "the disk of " + folder.string(), *free});
   };
   const std::optional<dev_t> optimizer = disk_of(zero.optimizer);
   const std::optional<dev_t> weights = disk_of(zero.parameters);

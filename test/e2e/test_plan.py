@@ -54,6 +54,13 @@ def remedies_in(message):
         (TINY | HEAVY | FP16 | layout(3), 2),
         (TINY | HEAVY | BF16 | layout(3) | offload("nvme", "nvme"), 1),
         (TINY | HEAVY | FP32 | layout(1) | offload("cpu") | {"model.task": "mlm", "data.max_length": 16}, 1),
+        (
+            TINY
+            | HEAVY
+            | FP32
+            | {"optimizer.type": "ZeroOneAdam", "debug.mimic_gpu": True, "model.layers": 6},
+            2,
+        ),
         (TINY_GPT | LONG | FP32 | {"data.max_length": 32}, 1),
         (
             TINY_GPT
@@ -66,7 +73,15 @@ def remedies_in(message):
             2,
         ),
     ],
-    ids=["stage-0", "stage-3", "nvme", "mlm-offload", "gpt-activations", "moe-recomputed"],
+    ids=[
+        "stage-0",
+        "stage-3",
+        "nvme",
+        "mlm-offload",
+        "compressed-staged",
+        "gpt-activations",
+        "moe-recomputed",
+    ],
 )
 def test_the_plan_is_within_a_tenth_of_the_peak(dstrain, settings, ranks):
     planned = plan(dstrain, settings, "--ranks", ranks)
@@ -74,6 +89,8 @@ def test_the_plan_is_within_a_tenth_of_the_peak(dstrain, settings, ranks):
     assert planned["host_bytes"] == pytest.approx(run.summary["peak_host_bytes"], rel=0.1)
     assert planned["device_bytes"] == run.summary["peak_device_bytes"] == 0
     assert run.series("comm_bytes") == [planned["comm_bytes"]] * 2
+    saved = sum(part.stat().st_size for part in run.folder.glob("checkpoints/step-2/*.safetensors"))
+    assert planned["checkpoint_bytes"] == pytest.approx(saved, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +164,12 @@ def test_ranks_that_cannot_share_a_host_are_refused_with_a_change_that_fits(dstr
 def test_a_near_miss_only_warns(dstrain):
     dstrain.environment["DSTRAIN_HOST_MEMORY"] = str(plan(dstrain, TINY)["host_bytes"])
     assert "warning: the job may not fit" in dstrain.train(SHORT).stderr
+
+
+def test_a_disk_too_small_for_the_checkpoints_draws_a_warning(dstrain):
+    hoarding = {"train.max_steps": 2 * 10**9, "train.save_every": 1, "train.keep_every": 1}
+    run = dstrain.train(hoarding, {"train.stop_after_step": 1})
+    assert re.search(r"warning: train.output_dir needs up to [\d.]+ TiB", run.stderr)
 
 
 def test_an_automatic_micro_batch_is_the_largest_that_fits(dstrain):

@@ -7,6 +7,20 @@ namespace {
 
 constexpr std::int64_t kKibibyte = 1024;
 
+TEST_CASE("link speeds are read as people write them") {
+  for (const char* text :
+       {"10Gbit", "10gbit/s", "10 Gbps", "10Gb/s", "10GBIT", "10000 Mbits/s", "1.25GB/s", "1250MBps"}) {
+    CAPTURE(text);
+    CHECK(parse_rate(text, "") == 1.25e9);
+  }
+  CHECK(parse_rate("2GiB/s", "") == 2'147'483'648);
+  for (const char* bad :
+       {"", "10", "10G", "Gbit", "10it", "0Gbit", "-1Gbit", "10Gbit/h", "nanGbit", "1e30Gbit", "9bit"}) {
+    CAPTURE(bad);
+    CHECK_CONTAINS(test::input_error_of([&] { parse_rate(bad, "--link-speed"); }), "--link-speed is \"");
+  }
+}
+
 TEST_CASE("sizes are read as people write them") {
   CHECK(parse_size("11GB", "") == 11'000'000'000);
   CHECK(parse_size("80GiB", "") == 85'899'345'920);

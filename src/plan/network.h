@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "comm/collective.h"
+
+namespace dstrain::plan {
+
+/// Some of the ranks, evenly spaced.
+struct Circle {
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+};
+
+/// Hosts on a switch that is never the limit. Inside a host, messages take no time.
+struct Network {
+  /// What TCP over Ethernet leaves of a link, after headers and acknowledgements.
+  static constexpr double kPayloadShare = 0.93;
+  static constexpr double kHopSeconds = 10e-6;
+
+  double bytes_per_s = std::numeric_limits<double>::infinity();  ///< Of a host's link, in each direction.
+  std::int64_t ranks_per_host = 1;
+  /// NCCL sums and gathers round a ring, which leaves a host once. Over MPI each rank sends to every other.
+  bool has_rings = false;
+
+  /// For a collective in which each rank sends `bytes`, while all other circles of its kind do the same.
+  [[nodiscard]] double seconds(comm::Collective kind, Circle circle, std::int64_t bytes) const;
+};
+
+}  // namespace dstrain::plan
