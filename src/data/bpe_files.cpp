@@ -9,6 +9,7 @@
 #include "data/bpe.h"
 #include "data/bpe_tables.h"
 #include "data/json_file.h"
+#include "data/text_file.h"
 
 namespace dstrain::data {
 namespace {
@@ -169,7 +170,8 @@ void read_literals(const fs::path& folder, const std::optional<JsonNode>& whole,
 }
 
 void read_merges_txt(const fs::path& path, RuleBook& book) {
-  const std::string text = read_text_file(path, kMaxFileBytes);
+  std::string text = read_text_file(path, kMaxFileBytes);
+  mend_line_ends(text);
   for (std::size_t begin = 0, number = 1; begin < text.size(); ++number) {
     const std::size_t end = std::min(text.find('\n', begin), text.size());
     std::string_view line = std::string_view(text).substr(begin, end - begin);

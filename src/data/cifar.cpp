@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/shipped.h"
 #include "base/units.h"
 #include "data/synthetic.h"
 
@@ -16,16 +17,19 @@ namespace {
 
 constexpr std::size_t kRecordBytes = 1 + Images::kBytes;
 constexpr std::int64_t kMaxFileBytes = std::int64_t{1} << 30U;
-constexpr std::string_view kFetch = "`scripts/download cifar10` fetches CIFAR-10's binary edition";
+
+std::string how_to_fetch() {
+  return fmt::format("`{} cifar10` fetches CIFAR-10's binary edition", shipped("scripts/download"));
+}
 
 [[noreturn]] void refuse_pickles(const fs::path& path) {
   throw InputError("{} is CIFAR's Python edition, whose pickles dstrain does not read; {}", path.string(),
-                   kFetch);
+                   how_to_fetch());
 }
 
 [[noreturn]] void refuse_cifar100(const fs::path& path) {
   throw InputError("{} is CIFAR-100, with two labels for each image, and dstrain reads only CIFAR-10; {}",
-                   path.string(), kFetch);
+                   path.string(), how_to_fetch());
 }
 
 bool holds(const fs::path& folder, std::string_view name) {
@@ -50,7 +54,7 @@ bool is_batch_of(Split split, std::string name) {
   throw InputError("{}: the folder {} has no {}; {}", key_of(split), folder.string(),
                    split == Split::kTrain ? "data_batch_*.bin" : "test_batch.bin",
                    holds(folder, archive) ? fmt::format("unpack its {} with `tar xf`", archive)
-                                          : fmt::format("name the files themselves, or {}", kFetch));
+                                          : fmt::format("name the files themselves, or {}", how_to_fetch()));
 }
 
 std::vector<fs::path> list_folder(const fs::path& folder, Split split) {
@@ -70,7 +74,8 @@ std::vector<fs::path> files_of(const fs::path& source, Split split) {
   std::error_code unreadable;  // Reading the file reports it.
   const fs::file_type type = fs::status(source, unreadable).type();
   if (type == fs::file_type::not_found) {
-    throw InputError("{}: {} does not exist; {} into data/cifar10", key_of(split), source.string(), kFetch);
+    throw InputError("{}: {} does not exist; {} into data/cifar10", key_of(split), source.string(),
+                     how_to_fetch());
   }
   if (type != fs::file_type::directory) return {source};
   std::vector<fs::path> paths = list_folder(source, split);
@@ -91,7 +96,7 @@ std::optional<std::size_t> find_bad_label(std::string_view bytes, std::size_t re
 
 /// The format has no header, so another one is looked for only in a file that does not fit this one.
 void check_format(const fs::path& path, std::string_view bytes) {
-  if (bytes.empty()) throw InputError("{} is empty; {}", path.string(), kFetch);
+  if (bytes.empty()) throw InputError("{} is empty; {}", path.string(), how_to_fetch());
   const std::optional<std::size_t> bad = find_bad_label(bytes, kRecordBytes, Images::kClasses);
   const std::size_t left_over = bytes.size() % kRecordBytes;
   if (!bad && left_over == 0) return;
@@ -112,7 +117,7 @@ void check_format(const fs::path& path, std::string_view bytes) {
   }
   throw InputError("{} is {}: its {} bytes end {} bytes into record {}, and a record has {}; {}",
                    path.string(), bad ? "not a CIFAR-10 file" : "truncated", format_count(std::ssize(bytes)),
-                   left_over, bytes.size() / kRecordBytes + 1, kRecordBytes, kFetch);
+                   left_over, bytes.size() / kRecordBytes + 1, kRecordBytes, how_to_fetch());
 }
 
 void append_file(const fs::path& path, std::int64_t most, Images& images) {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/shipped.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "data/corpus.h"
@@ -26,13 +27,12 @@ std::string advice_for_missing(const fs::path& path, Split split) {
   const fs::path folder = (official_file ? path : path / "").lexically_normal().parent_path();
   if (!official_file && folder.filename() != "wikitext-2" && folder.filename() != "wikitext-103") {
     return fmt::format(
-        "correct the path, or fetch WikiText into data/wikitext-2 with `scripts/download "
-        "wikitext2` and point {} there",
-        key_of(split));
+        "correct the path, or fetch WikiText into data/wikitext-2 with `{} wikitext2` and point {} there",
+        shipped("scripts/download"), key_of(split));
   }
   const int edition = folder.filename().string().ends_with("103") ? 103 : 2;
   const bool usual = folder == fmt::format("data/wikitext-{}", edition);
-  return fmt::format("fetch it with `scripts/download wikitext{}{}`", edition,
+  return fmt::format("fetch it with `{} wikitext{}{}`", shipped("scripts/download"), edition,
                      usual ? "" : " --dir " + shell_quote(folder.empty() ? "." : folder.string()));
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/shipped.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "data/squad_reader.h"
@@ -25,7 +26,7 @@ std::string advice_for_missing(const fs::path& path, Split split) {
   const fs::path name = path.filename();
   const bool version_2 = name == "train-v2.0.json" || name == "dev-v2.0.json";
   const bool official = version_2 || name == "train-v1.1.json" || name == "dev-v1.1.json";
-  const std::string command = version_2 ? "scripts/download squad2" : "scripts/download squad";
+  const std::string command = shipped("scripts/download") + (version_2 ? " squad2" : " squad");
   if (!official) {
     return fmt::format("correct the path, or fetch SQuAD into data/squad with `{}` and point {} there",
                        command, key_of(split));

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "data/json_file.h"
+#include "data/unicode.h"
 
 namespace dstrain::data {
 namespace {
@@ -53,6 +54,24 @@ struct Location {
   bool as_stated = false;
 };
 
+/// `answer` at code point `start`, if it differs only in its kinds of space. Annotation tools in browsers
+/// turn a no-break space into a plain one, or the other way round.
+std::optional<TextRange> match_but_for_spaces(std::string_view context, std::string_view answer,
+                                              std::int64_t start) {
+  const auto is_space = [](CodePoint c) { return utf8proc_category(c) == UTF8PROC_CATEGORY_ZS; };
+  std::size_t begin = 0;
+  for (; start > 0 && begin < context.size(); --start) next_code_point(context, begin);
+  if (start != 0) return std::nullopt;
+  std::size_t end = begin;
+  for (std::size_t matched = 0; matched < answer.size();) {
+    if (end == context.size()) return std::nullopt;
+    const CodePoint wanted = next_code_point(answer, matched);
+    const CodePoint found = next_code_point(context, end);
+    if (found != wanted && !(is_space(found) && is_space(wanted))) return std::nullopt;
+  }
+  return TextRange{static_cast<std::int32_t>(begin), static_cast<std::int32_t>(end)};
+}
+
 /// Finds `answer` at code point `start`. Failing that, finds the only occurrence that `start` can mean: the
 /// only one at all, the one at `start` in another unit, or the only one close by.
 std::optional<Location> locate(std::string_view context, std::string_view answer, std::int64_t start) {
@@ -61,17 +80,15 @@ std::optional<Location> locate(std::string_view context, std::string_view answer
   answer = answer.substr(indent, answer.find_last_not_of(kBlank) + 1 - indent);
   start += static_cast<std::int64_t>(indent);
 
+  if (const auto range = match_but_for_spaces(context, answer, start)) return Location{*range, true};
   const std::vector<Offset> all = occurrences(context, answer);
-  const auto only = [&](bool as_stated, const auto& fits) -> std::optional<Location> {
-    if (std::ranges::count_if(all, fits) != 1) return std::nullopt;
-    const auto begin = static_cast<std::int32_t>(std::ranges::find_if(all, fits)->bytes);
-    return Location{{begin, begin + static_cast<std::int32_t>(answer.size())}, as_stated};
-  };
-  if (auto exact = only(true, [&](Offset at) { return at.code_points == start; })) return exact;
-  return only(false, [&](Offset at) {
+  const auto fits = [&](Offset at) {
     return all.size() == 1 || at.bytes == start || at.utf16_units == start ||
            std::abs(at.code_points - start) <= kMaxDrift;
-  });
+  };
+  if (std::ranges::count_if(all, fits) != 1) return std::nullopt;
+  const auto begin = static_cast<std::int32_t>(std::ranges::find_if(all, fits)->bytes);
+  return Location{{begin, begin + static_cast<std::int32_t>(answer.size())}, false};
 }
 
 /// Counts each kind of flaw in training questions, and remembers where it first occurred.

@@ -103,6 +103,12 @@ std::size_t clean_length(std::string_view bytes) {
 
 }  // namespace
 
+bool mend_line_ends(std::string& text) {
+  if (text.find('\n') != std::string::npos || text.find('\r') == std::string::npos) return false;
+  std::ranges::replace(text, '\r', '\n');
+  return true;
+}
+
 TextFile::TextFile(fs::path path) : path_(std::move(path)), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
   if (!file_) throw InputError("cannot open {}: {}", path_.string(), last_system_error());
   const std::string head = read_bytes();
@@ -111,6 +117,7 @@ TextFile::TextFile(fs::path path) : path_(std::move(path)), file_(gzopen(path_.c
   if (head.starts_with("\xFE\xFF")) utf16_order_ = "UTF-16BE";
   take(head);
   refuse_binary(path_, text_);
+  if (mend_line_ends(text_)) lone_return_ = '\n';
   accept(kByteOrderMark);
 }
 
@@ -188,7 +195,7 @@ void TextFile::validate_utf8() {
     rest.remove_prefix(clean);
     if (rest.size() < (at_end_ ? 1 : kLongestCharacter)) break;
     if (rest.front() == '\r') {
-      if (!rest.starts_with("\r\n")) text_ += '\r';
+      if (!rest.starts_with("\r\n")) text_ += lone_return_;
       rest.remove_prefix(1);
     } else {
       count_replacement_at(text_.size());

@@ -10,9 +10,14 @@ struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace dstrain::data {
 
+/// Turns each CR into LF if `text` has no LF, as classic Mac OS and some spreadsheets save it. Says whether
+/// it did.
+bool mend_line_ends(std::string& text);
+
 /// A file of any size as valid UTF-8, a window at a time. Inflates gzip, converts UTF-16, drops a byte-order
-/// mark, reads CRLF as LF, and replaces what is invalid by U+FFFD as Python's errors="replace" does. Throws
-/// InputError if the file is unreadable, truncated or not text.
+/// mark, reads CRLF as LF, and CR too if the first window has no other line ends, and replaces what is
+/// invalid by U+FFFD as Python's errors="replace" does. Throws InputError if the file is unreadable,
+/// truncated or not text.
 class TextFile {
  public:
   explicit TextFile(std::filesystem::path path);
@@ -53,6 +58,7 @@ class TextFile {
   std::filesystem::path path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   bool at_end_ = false;
+  char lone_return_ = '\r';            ///< What a CR without an LF reads as.
   const char* utf16_order_ = nullptr;  ///< iconv's name for the encoding, if it is UTF-16.
   std::string utf16_;                  ///< Read, and not converted yet.
   std::string unchecked_;              ///< Not validated yet: the start of a character, or a CR.

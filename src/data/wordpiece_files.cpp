@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "data/json_file.h"
+#include "data/text_file.h"
 #include "data/wordpiece.h"
 
 namespace dstrain::data {
@@ -26,7 +27,8 @@ JsonNode read_json(const fs::path& path) {
 }
 
 std::vector<std::string> read_vocab_txt(const fs::path& path) {
-  const std::string text = read_text_file(path, kMaxFileBytes);
+  std::string text = read_text_file(path, kMaxFileBytes);
+  mend_line_ends(text);
   std::vector<std::string> vocabulary;
   for (std::size_t begin = 0; begin < text.size();) {
     const std::size_t end = std::min(text.find('\n', begin), text.size());

@@ -144,6 +144,16 @@ TEST_CASE("a wrong answer_start is corrected only when one place is sure, and is
   CHECK_CONTAINS(error_of(squad_json(context, question("q", "cow", 0))), "data.train has no usable question");
 }
 
+TEST_CASE("an answer may have other kinds of space than its context") {
+  for (const auto& [context, answer, end] :
+       {std::tuple("a New\u00A0York b", "New York", 11), {"a New York", "New\u202FYork", 10}}) {
+    const SquadCorpus corpus = parse(squad_json(context, question("q", answer, 2)));
+    CHECK(corpus.questions[0].answer.value_or(TextRange{}).end == end);
+    CHECK(corpus.warnings.empty());
+  }
+  CHECK_CONTAINS(error_of(squad_json("a New-York", question("q", "New York", 2))), "no usable question");
+}
+
 TEST_CASE("training leaves out what it cannot learn from, and evaluation leaves out nothing") {
   const std::string json =
       squad_json("a b", question("q", "b", 2) + "," + question("r", "c", 0) +

@@ -113,6 +113,8 @@ TEST_CASE("a word that is in the vocabulary still follows the merges") {
   folder.write("merges.txt", "\xEF\xBB\xBF#version: 0.2\r\nb c\r\na b\r\nab c");
   CHECK(Bpe::load(folder.path()).encode("abc") == Ids{'a', 257});
   const std::uint64_t fingerprint = Bpe::load(folder.path()).fingerprint();
+  folder.write("merges.txt", "#version: 0.2\rb c\ra b\rab c\r");
+  CHECK(Bpe::load(folder.path()).fingerprint() == fingerprint);
   folder.write("merges.txt", "a b\nb c\nab c\n");
   CHECK(Bpe::load(folder.path()).encode("abc") == Ids{259});
   CHECK(Bpe::load(folder.path()).fingerprint() != fingerprint);
@@ -221,9 +223,11 @@ TEST_CASE("the format is told from the content, and prose stays prose") {
   CHECK(read_one("\n<doc id=\"1\" title=\"A\">\r\nA\r\n</doc>\n<doc id=\"2\">b</doc>") == "A\n|b");
   for (const std::string_view prose : {"{Enter Hamlet}\n", "{\"text\": 1} is what it said\nto me",
                                        "{\"So\" he said}", "<doc> is a tag, as is </doc>", "<unk> x",
-                                       "<?xml version=\"1.0\"?>", "[1] a note", "BZh9 PAR1 PK", "a\rb\r"}) {
+                                       "<?xml version=\"1.0\"?>", "[1] a note", "BZh9 PAR1 PK", "a\rb\n\r"}) {
     CHECK(read_one(prose) == prose);
   }
+  CHECK(read_one("a\r\rb\r") == "a\n\nb\n");
+  CHECK(read_one("{\"text\": \"a\"}\r{\"text\": \"b\"}\r") == "a|b");
   CHECK(read_one("a\0b and so on"s) == "a\0b and so on"s);
   CHECK(read_one("\xFE\xFF\0a\xD8\x3D\0b\0\r\0\n\0"s) == "a\uFFFDb\n\uFFFD");
 }

@@ -26,12 +26,14 @@ TEST_CASE("without a config, the vocabulary tells the casing") {
   CHECK(ids_of(WordPiece::load(folder.path()), "Paris Páris") == std::vector{4, 4});
 }
 
-TEST_CASE("a vocabulary saved on Windows is the same vocabulary") {
+TEST_CASE("a vocabulary saved on Windows or an old Mac is the same vocabulary") {
   const ScratchFolder folder;
   folder.write("vocab.txt", "\xEF\xBB\xBF[UNK]\r\n[CLS]\r\n[SEP]\r\nword\r\n\r\n");
   const WordPiece loaded = WordPiece::load(folder.path());
   CHECK(loaded.vocabulary_size() == 4);
   CHECK(loaded.fingerprint() == WordPiece({"[UNK]", "[CLS]", "[SEP]", "word"}, {}, "").fingerprint());
+  folder.write("vocab.txt", "[UNK]\r[CLS]\r[SEP]\rword\r");
+  CHECK(WordPiece::load(folder.path()).fingerprint() == loaded.fingerprint());
 }
 
 TEST_CASE("a bad tokenizer folder is refused with the file and the cause") {
