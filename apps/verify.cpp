@@ -67,7 +67,7 @@ std::string describe(const Verification& result) {
   }
   text += "largest differences:\n";
   for (const matrix::Difference& d : result.comparison.differences) {
-    text += fmt::format("  {:<16} {:<8.2g} tolerance {:<7g} {:<7}{}\n", d.name, d.size, d.tolerance,
+    text += fmt::format("  {:<10} {:<8.2g} tolerance {:<7g} {:<7}{}\n", d.name, d.size, d.tolerance,
                         d.is_tolerable() ? "ok" : "FAILED", d.where);
   }
   if (result.comparison.objection.empty())

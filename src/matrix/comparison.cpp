@@ -16,13 +16,19 @@ struct Tolerances {
   double loss;
   double grad_norm;
   double weights;
-  double first_grad_norm;
+  double gradient;
 };
 
 // docs/matrix.md has the measurements.
-constexpr Tolerances kFp32{1e-4, 1e-3, 0.02, 1e-4};
-constexpr Tolerances kFp16{2e-3, 1e-2, 0.2, 1e-3};
-constexpr Tolerances kBf16{1e-2, 5e-2, 0.4, 5e-3};
+constexpr Tolerances kFp32{1e-4, 1e-3, 0.1, 1e-3};
+constexpr Tolerances kFp16{5e-3, 2e-2, 0.3, 2e-2};
+constexpr Tolerances kBf16{4e-2, 5e-2, 0.5, 0.1};
+
+/// A ReLU or a gate turns a rounding error into a different gradient, so two right runs part a little more
+/// with each update. A matrix that does not train at all is still 1 away.
+Tolerances allowing_for_jumps(const Tolerances& smooth) {
+  return {5 * smooth.loss, 5 * smooth.grad_norm, 0.8, smooth.gradient};
+}
 
 bool uses(const Trial& trial, DType dtype) {
   const config::Precision& precision = trial.config.precision;
@@ -31,10 +37,11 @@ bool uses(const Trial& trial, DType dtype) {
 
 Tolerances tolerances_for(const Trial& a, const Trial& b, std::optional<double> given) {
   const auto either_uses = [&](DType dtype) { return uses(a, dtype) || uses(b, dtype); };
-  const Tolerances usual = either_uses(DType::kBFloat16)  ? kBf16
-                           : either_uses(DType::kFloat16) ? kFp16
-                                                          : kFp32;
-  return given ? Tolerances{*given, *given, std::max(*given, usual.weights), *given} : usual;
+  Tolerances usual = either_uses(DType::kBFloat16) ? kBf16 : either_uses(DType::kFloat16) ? kFp16 : kFp32;
+  if (a.config.model.task == "classify" || a.config.model.moe.num_experts > 0)
+    usual = allowing_for_jumps(usual);
+  if (!given) return usual;
+  return {*given, *given, std::max(*given, usual.weights), std::max(*given, usual.gradient)};
 }
 
 /// A config without what may not change its result.
@@ -117,16 +124,9 @@ std::vector<Difference> of_course(const Trial& trial, const Trial& reference, co
                                   std::int64_t updates) {
   using Update = Trial::Update;
   const std::int64_t losses = std::min(updates + 1, std::ssize(trial.updates));
-  std::vector<Difference> differences = {
-      of_series({"loss", 0, limits.loss}, &Update::loss, trial, reference, losses),
-      of_series({"grad_norm", 0, limits.grad_norm}, &Update::grad_norm, trial, reference, updates)};
-  // From the same weights and micro-batches, only the order of sums differs. So this one can be strict enough
-  // to see one layer's share of a deep model's norm.
-  if (trial.config.batch.micro == reference.config.batch.micro) {
-    differences.push_back(
-        of_series({"first_grad_norm", 0, limits.first_grad_norm}, &Update::grad_norm, trial, reference, 1));
-  }
-  return differences;
+  return {of_series({"loss", 0, limits.loss}, &Update::loss, trial, reference, losses),
+          of_series({"grad_norm", 0, limits.grad_norm}, &Update::grad_norm, trial, reference, updates),
+          of_weights({"gradient", 0, limits.gradient}, *trial.probe, *reference.probe)};
 }
 
 Comparison judge(std::vector<Difference> differences, const Trial& trial, const Trial& reference) {

@@ -25,12 +25,12 @@ struct Difference {
   [[nodiscard]] bool is_tolerable() const { return size <= tolerance; }
 };
 
-/// Adam and clipping cancel a constant factor on a gradient, so neither the loss nor the weights would show
-/// one. The norm does.
+/// Adam cancels a constant factor on a tensor's gradient, so neither the loss nor the weights would show one,
+/// and one layer may be too small a part of the norm. So the first gradient is compared too.
 struct Comparison {
-  /// "loss", "grad_norm" and, at equal micro-batches, "first_grad_norm", all relative to the reference's.
-  /// Then, unless only some updates are compared, "weights": the distance between them over the distance that
-  /// they moved, for all together and for each matrix.
+  /// "loss" and "grad_norm", relative to the reference's. Then "gradient" and, unless only some updates are
+  /// compared, "weights": the distance between the runs over the distance moved, for the whole model and for
+  /// each matrix.
   std::vector<Difference> differences;
   std::string objection;  ///< Why the trials do not agree. Empty if they do.
 };

@@ -12,7 +12,7 @@ namespace {
 
 using Verdict = Outcome::Verdict;
 
-constexpr std::string_view kColumns = "{:>4}  {:<8} {:>7} {:>9} {:>7} {:>8} {:>8} {:>8} {:>7}  {}\n";
+constexpr std::string_view kColumns = "{:>4}  {:<8} {:>7} {:>9} {:>7} {:>8} {:>8} {:>8} {:>8} {:>7}  {}\n";
 
 /// For an attribute or an element. What XML 1.0 cannot hold becomes U+FFFD.
 std::string as_xml(std::string_view text) {
@@ -45,8 +45,8 @@ std::string verdict_as_xml(const Outcome& outcome) {
 }  // namespace
 
 std::string table_heading() {
-  return fmt::format(kColumns, "row", "result", "updates", "loss", "against", "d.loss", "d.norm", "d.weight",
-                     "seconds", "settings");
+  return fmt::format(kColumns, "row", "result", "updates", "loss", "against", "d.loss", "d.norm", "d.grad",
+                     "d.weight", "seconds", "settings");
 }
 
 std::string table_row(std::size_t number, const Outcome& outcome) {
@@ -57,11 +57,12 @@ std::string table_row(std::size_t number, const Outcome& outcome) {
   const char* result = outcome.verdict == Verdict::kFailed     ? "FAILED"
                        : outcome.verdict == Verdict::kRejected ? "rejected"
                                                                : "ok";
-  std::string text = fmt::format(
-      kColumns, number, result, outcome.updates.size(),
-      outcome.updates.empty() ? "-" : fmt::format("{:.5g}", outcome.updates.back().loss),
-      outcome.reference == 0 ? "-" : fmt::to_string(outcome.reference), difference("loss"),
-      difference("grad_norm"), difference("weights"), fmt::format("{:.1f}", outcome.seconds), outcome.name);
+  std::string text =
+      fmt::format(kColumns, number, result, outcome.updates.size(),
+                  outcome.updates.empty() ? "-" : fmt::format("{:.5g}", outcome.updates.back().loss),
+                  outcome.reference == 0 ? "-" : fmt::to_string(outcome.reference), difference("loss"),
+                  difference("grad_norm"), difference("gradient"), difference("weights"),
+                  fmt::format("{:.1f}", outcome.seconds), outcome.name);
   for (const std::string& note : outcome.notes) text += fmt::format("      {}\n", note);
   std::istringstream lines(outcome.reason);
   for (std::string line; std::getline(lines, line);) text += fmt::format("      {}\n", line);

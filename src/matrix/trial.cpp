@@ -180,6 +180,29 @@ Trial train_until_applied(const comm::World& world, config::Request request, std
   }
 }
 
+/// Clipping keeps the step harmless, and scales all tensors alike.
+Overrides probe_of(const config::Config& config) {
+  Overrides overrides = {"optimizer=null",
+                         R"(optimizer={"type": "SGD", "params": {"lr": 1}})",
+                         "scheduler=null",
+                         "scheduler.type=Constant",
+                         "gradient_clipping=0.1",
+                         "debug.overflow_steps=null",
+                         fmt::format("train_micro_batch_size_per_gpu={}", config.batch.micro),
+                         fmt::format("gradient_accumulation_steps={}", config.batch.accumulation)};
+  if (const config::LossScale& scale = config.precision.loss_scale; scale.dynamic)
+    overrides.push_back(fmt::format("fp16.initial_scale_power={}", std::ilogb(scale.initial)));
+  return overrides;
+}
+
+Trial train_and_probe(const comm::World& world, const config::Request& request, std::int64_t updates,
+                      const fs::path& folder) {
+  Trial trial = train_until_applied(world, request, updates, folder);
+  trial.probe = std::make_shared<Trial>(
+      train_until_applied(world, with(request, probe_of(trial.config)), 1, folder / "probe"));
+  return trial;
+}
+
 struct Layout {
   std::string note;
   Overrides overrides;
@@ -225,7 +248,7 @@ config::Request shortened(config::Request request, std::int64_t updates, const f
 
 Trial run_trial(const comm::World& world, const config::Request& request, std::int64_t updates,
                 const fs::path& folder) {
-  return train_until_applied(world, with(request, {"debug.force_collectives=true"}), updates, folder);
+  return train_and_probe(world, with(request, {"debug.force_collectives=true"}), updates, folder);
 }
 
 Trial run_plain(const Trial& trial, const fs::path& folder) {
@@ -244,7 +267,7 @@ Trial run_plain(const Trial& trial, const fs::path& folder) {
   for (const Layout& layout : plain_layouts(config.zero)) {
     try {
       Trial plain =
-          train_until_applied(alone, with(request, layout.overrides), std::ssize(trial.updates), folder);
+          train_and_probe(alone, with(request, layout.overrides), std::ssize(trial.updates), folder);
       if (!layout.note.empty()) plain.notes.push_back(layout.note);
       return plain;
     } catch (const Error& error) {

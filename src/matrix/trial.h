@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,8 @@ struct Trial {
   std::vector<Update> updates;            ///< Those that were applied.
   std::map<std::string, Tensor> tensors;  ///< On the leader.
   std::vector<std::string> notes;         ///< What was changed so that the updates would test something.
+  /// The same job's first update, made by plain SGD, so that its weights moved by their gradient.
+  std::shared_ptr<const Trial> probe;
 
   [[nodiscard]] fs::path weights_file() const;
 };
