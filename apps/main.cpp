@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "base/log.h"
+#include "base/shipped.h"
 #include "comm/versions.h"
 #include "commands.h"
 
@@ -131,8 +132,8 @@ void run(const comm::World& world, int argc, char** argv) {
   if (exporting->parsed()) return export_model(world, arguments);
   if (reporting->parsed()) return report(world, arguments);
   if (arguments.request.files.empty() && arguments.request.overrides.empty() && !arguments.checkpoint) {
-    throw InputError(
-        "no config was given. Try dstrain --config configs/quickstart.json, or see dstrain --help");
+    throw InputError("no config was given. Try dstrain --config {}, or see dstrain --help",
+                     shipped("configs/quickstart.json"));
   }
   if (checking->parsed()) return check(world, arguments);
   if (planning->parsed()) return show_plan(world, arguments);

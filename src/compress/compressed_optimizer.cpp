@@ -75,16 +75,16 @@ class CompressedOptimizer::Parts {
                                  step.lr * static_cast<float>(adam_.weight_decay)};
     if (kind == Exchange::kVarianceRefresh) {
       for (const FrozenUnit& member : members_) member.launch(kernels::FollowMomentum{member.view(), stride});
-    } else if (kind == Exchange::kMomentumSigns || kind == Exchange::kGradientSigns) {
-      share_signs(step, stride, /*of_momentum=*/kind == Exchange::kMomentumSigns);
+    } else if (kind == Exchange::kGradientSigns) {
+      share_gradients(step, stride);
     } else {
-      add_to_drift(step);
-      kind == Exchange::kDriftSigns ? share_drift(step) : show_drift(/*own=*/true);
+      add_to_drift(step, stride);
+      kind == Exchange::kDriftSigns ? share_drift(stride.rate) : show_drift(/*own=*/true);
     }
   }
 
   void show_weights(bool own) {
-    if (rates() == 0 || own == shows_drift_) return;
+    if (stretch().rates == 0 || own == shows_drift_) return;
     prepare_yardsticks(options_.freeze_step);
     show_drift(own);
   }
@@ -95,7 +95,7 @@ class CompressedOptimizer::Parts {
       all.push_back({channel.name + ".worker_error", channel.reduce.worker_error(), true});
       all.push_back({channel.name + ".server_error", channel.reduce.server_error(), true});
     }
-    if (!drift_.empty()) all.push_back({"drift.rates", rates_, true});
+    if (!drift_.empty()) all.push_back({"drift.stretch", stretch_, true});
     for (const zero::Unit* unit : all_) {
       const std::vector<params::Segment> tensors = unit->layout().segments(0, unit->size());
       if (drift_.contains(unit))
@@ -176,16 +176,15 @@ class CompressedOptimizer::Parts {
       member.launch(kernels::RefreshMoments{member.view(), step, adam_.beta2, steps});
   }
 
-  /// The old momentum goes through the signs with the new gradient, or is added afterwards.
-  void share_signs(const StepState& step, const kernels::Stride& stride, bool of_momentum) {
+  /// All ranks have the old momentum, so only what the gradient adds to it goes through the signs.
+  void share_gradients(const StepState& step, const kernels::Stride& stride) {
     average(
         [&](const FrozenUnit& member) -> SignAllReduce::Input {
-          return {of_momentum ? member.shard().moments[0] : at::Tensor(), step.beta1, member.shard().grad,
-                  step.one_minus_beta1 * step.grad_factor * ranks_of(member)};
+          return {member.shard().grad, step.one_minus_beta1 * step.grad_factor * ranks_of(member)};
         },
         [&](const FrozenUnit& member, const kernels::SignMessages& messages) {
           if (!trust_.empty()) return follow_as_lamb(member, messages, step);
-          member.launch(kernels::ReadSigns{member.view(), messages, of_momentum ? 0.0F : step.beta1, stride});
+          member.launch(kernels::ReadSigns{member.view(), messages, step.beta1, stride});
         });
   }
 
@@ -194,15 +193,22 @@ class CompressedOptimizer::Parts {
     const auto decay = static_cast<float>(adam_.weight_decay);
     const at::Tensor norms = member.new_sums();
     optim::sum_by_tensor(member.shard(), norms, [&](kernels::SumPair* of_chunks) {
-      member.launch(kernels::ReadSigns{member.view(), messages, 0, {1, decay}, of_chunks});
+      member.launch(kernels::ReadSigns{member.view(), messages, step.beta1, {1, decay}, of_chunks});
     });
     const at::Tensor factors = at::empty({norms.size(0)}, norms.options().dtype(at::kFloat));
     track_trust(member.unit(), norms, 1, factors);
     const float rate = step.lr * step.first_moment_correction / std::sqrt(step.second_moment_correction);
-    member.launch(kernels::FollowMomentum{member.view(), {rate, rate * decay, data_of<float>(factors)}});
+    member.launch(kernels::ReadSigns{
+        member.view(), messages, step.beta1, {rate, rate * decay, data_of<float>(factors)}});
   }
 
-  [[nodiscard]] float& rates() const { return *data_of<float>(rates_); }
+  /// The sum of the rates since the last exchange, and the drift that a gradient of 1 would have made.
+  struct Stretch {
+    float rates;
+    float momentum;
+    float mean;
+  };
+  [[nodiscard]] Stretch& stretch() const { return *data_of<Stretch>(stretch_); }
 
   /// One rank may have all of a gradient, and so see as many times the mean as there are ranks.
   [[nodiscard]] kernels::Drift drift_of(const FrozenUnit& member, float rates) const {
@@ -210,28 +216,33 @@ class CompressedOptimizer::Parts {
     return {data_of<float>(drift[0]), data_of<float>(drift[1]), rates, ranks_of(member)};
   }
 
-  void add_to_drift(const StepState& step) {
-    rates() += step.lr;
-    for (const FrozenUnit& member : members_) {
-      member.launch(kernels::AddToDrift{member.view(), drift_of(member, rates()), step, ranks_of(member),
-                                        static_cast<float>(adam_.weight_decay)});
-    }
+  void add_to_drift(const StepState& step, const kernels::Stride& stride) {
+    Stretch& so_far = stretch();
+    so_far.rates += stride.rate;
+    so_far.momentum = step.beta1 * so_far.momentum + step.one_minus_beta1;
+    so_far.mean =
+        std::lerp(so_far.mean, so_far.momentum, so_far.rates == 0 ? 1.0F : stride.rate / so_far.rates);
+    for (const FrozenUnit& member : members_)
+      member.launch(
+          kernels::AddToDrift{member.view(), drift_of(member, so_far.rates), step, ranks_of(member), stride});
   }
 
   void show_drift(bool own) {
     for (const FrozenUnit& member : members_)
-      member.launch(kernels::ShowDrift{member.view(), drift_of(member, own ? rates() : 0.0F)});
+      member.launch(kernels::ShowDrift{member.view(), drift_of(member, own ? stretch().rates : 0.0F)});
     shows_drift_ = own;
   }
 
-  void share_drift(const StepState& step) {
-    average([&](const FrozenUnit& member) { return SignAllReduce::Input{drift_.at(&member.unit())[1]}; },
-            [&](const FrozenUnit& member, const kernels::SignMessages& messages) {
-              member.launch(kernels::ReadSigns{
-                  member.view(), messages, 0, {rates() * step.first_moment_correction, 0}});
-              drift_.at(&member.unit()).zero_();
-            });
-    rates() = 0;
+  /// One message serves for the weights and the momentum, whose ratio is known if the gradient is steady.
+  void share_drift(float last_rate) {
+    const Stretch whole = std::exchange(stretch(), {});
+    average(
+        [&](const FrozenUnit& member) { return SignAllReduce::Input{drift_.at(&member.unit())[1]}; },
+        [&](const FrozenUnit& member, const kernels::SignMessages& messages) {
+          member.launch(kernels::ReadDrift{member.view(), messages, whole.rates, whole.momentum / whole.mean,
+                                           whole.rates == 0 ? 0.0F : last_rate / whole.rates});
+          drift_.at(&member.unit()).zero_();
+        });
   }
 
   config::Optimizer adam_;
@@ -247,8 +258,8 @@ class CompressedOptimizer::Parts {
   std::int64_t yardsticks_of_ = 0;  ///< The update whose variance they were made from.
 
   std::map<const zero::Unit*, at::Tensor> trust_;  ///< 1-bit LAMB's `kernels::Trust` for each tensor.
-  std::map<const zero::Unit*, at::Tensor> drift_;  ///< 0/1 Adam's two arrays of `kernels::Drift`,
-  at::Tensor rates_ = at::zeros({1}, at::kFloat);  ///< and its sum of rates.
+  std::map<const zero::Unit*, at::Tensor> drift_;  ///< 0/1 Adam's two arrays of `kernels::Drift`.
+  at::Tensor stretch_ = at::zeros({sizeof(Stretch) / sizeof(float)}, at::kFloat);
   bool shows_drift_ = false;
 };
 

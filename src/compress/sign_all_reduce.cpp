@@ -31,8 +31,7 @@ void SignAllReduce::run(std::span<const Input> inputs) {
   const kernels::Stream stream = stream_of(outbox_);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     kernels::launch(stream, kernels::PackSigns{
-                                data_of<float>(inputs[i].source), inputs[i].source_factor,
-                                buffer_of(inputs[i].grad), inputs[i].grad_factor, data_of(yardsticks_[i]),
+                                buffer_of(inputs[i].values), inputs[i].factor, data_of(yardsticks_[i]),
                                 data_of<float>(worker_error_) + first_element_[i], messages_in(outbox_, i)});
   }
   device_->submit([group = group_, out = outbox_, in = inbox_] {

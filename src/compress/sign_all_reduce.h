@@ -15,12 +15,9 @@ class SignAllReduce {
  public:
   /// A buffer's yardstick, whose length is a multiple of `kernels::kPack` times the group's size.
   using Yardsticks = std::vector<at::Tensor>;
-  /// source_factor * source + grad_factor * grad. Either tensor may be undefined.
   struct Input {
-    at::Tensor source;
-    float source_factor = 1;
-    at::Tensor grad;
-    float grad_factor = 1;
+    at::Tensor values;
+    float factor = 1;
   };
 
   SignAllReduce(comm::Group& group, comm::Device& device, Yardsticks yardsticks);

@@ -10,7 +10,7 @@ Timetable::Timetable(const config::Config& config)
 
 Exchange Timetable::exchange(std::int64_t update) const {
   const std::int64_t after_freeze = update - options_.freeze_step;
-  if (!is_zero_one_) return after_freeze > 0 ? Exchange::kMomentumSigns : Exchange::kWarmUp;
+  if (!is_zero_one_) return after_freeze > 0 ? Exchange::kGradientSigns : Exchange::kWarmUp;
   if (after_freeze > 0) {
     const std::int64_t doublings =
         std::min<std::int64_t>((after_freeze - 1) / options_.local_step_scaler, 62);

@@ -8,11 +8,10 @@ namespace dstrain::compress {
 
 /// What the ranks send each other for an update.
 enum class Exchange : std::uint8_t {
-  kWarmUp,         ///< Whole gradients, for the plain optimizer.
-  kMomentumSigns,  ///< 1-bit Adam and 1-bit LAMB after the freeze.
-  // 0/1 Adam before the freeze,
-  kVarianceRefresh,  ///< Whole gradients, ever more seldom.
+  kWarmUp,  ///< Whole gradients, for the plain optimizer.
   kGradientSigns,
+  // Only 0/1 Adam has the rest: before its freeze,
+  kVarianceRefresh,  ///< Whole gradients, ever more seldom.
   // and after it.
   kNothing,
   kDriftSigns,

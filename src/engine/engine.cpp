@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "comm/tensors.h"
+#include "monitor/nvtx.h"
 #include "ops/differentiable.h"
 
 namespace dstrain::engine {
@@ -102,7 +103,9 @@ IssuedStep Engine::step(const StepPlan& plan, bool is_faulty_rank, const fp16::V
       const Graph& graph = graph_for(pass, at);
       comm_bytes +=
           graph.comm_bytes - (device_->groups().bytes_sent() - sent_before);  // A capture sends nothing.
+      monitor::nvtx::push("graph");  // Its phases were named only when it was captured.
       graph.replay();
+      monitor::nvtx::pop();
     } else {
       train_micro_batch(pass, at);
     }

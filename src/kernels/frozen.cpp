@@ -20,6 +20,10 @@ DS_DEVICE Pack direction(const Pack& m, const Pack& d, float limit) {
       [&](int i) { return d[i] == 0 ? 0.0F : std::min(std::max(m[i] / fabsf(d[i]), -limit), limit); });
 }
 
+/// Error feedback delivers a gradient about a step late, and momentum that lags oscillates along sharp
+/// directions. So the weights follow the momentum as it will be a step from now.
+DS_DEVICE Pack ahead(const Pack& m, const Pack& before) { return m + (m - before); }
+
 DS_DEVICE Stride stride_of(const Stride& stride, const Chunk& chunk) {
   const float factor = stride.factors != nullptr ? stride.factors[chunk.tensor] : 1.0F;
   return {stride.rate * factor, chunk.decays ? stride.decay * factor : 0.0F};
@@ -79,6 +83,21 @@ struct Yardstick : MakeYardstick {
   }
 };
 
+DS_DEVICE Pack signs_at(const SignMessages& messages, std::int64_t index) {
+  return read_signs(messages, index / messages.part_size, index % messages.part_size);
+}
+
+DS_DEVICE Pack amounts(const Pack& signs, const Pack& d) {
+  return make_pack([&](int i) { return signs[i] * std::max(d[i], 0.0F); });
+}
+
+DS_DEVICE void wake(const Frozen& unit, std::int64_t index, const Pack& signs, const Pack& d) {
+  const Pack woken = make_pack([&](int i) { return d[i] < 0 && is_set(signs[i]) ? kWoken : 0.0F; });
+  if (total(woken) == 0) return;
+  store<float>(unit.variance, index, load<float>(unit.variance, index) + woken);
+  store<BFloat16>(unit.yardstick, index, make_pack([&](int i) { return woken[i] == 0 ? d[i] : -d[i]; }));
+}
+
 struct Read : ReadSigns {
   DS_DEVICE void operator()(const Team& team, std::int64_t number) const {
     const Chunk chunk = shard.chunks[number];
@@ -86,25 +105,37 @@ struct Read : ReadSigns {
     double sums[] = {0, 0};
     for_packs(team, chunk, [&](std::int64_t index, int /*count*/) {
       const Pack d = load<BFloat16>(yardstick, index);
-      const Pack signs = read_signs(messages, index / messages.part_size, index % messages.part_size);
-      Pack m = make_pack([&](int i) { return signs[i] * std::max(d[i], 0.0F); });
-      if (kept != 0) m += load<float>(momentum, index) * kept;
-      store<float>(momentum, index, m);
-      wake(index, d, signs);
+      const Pack signs = signs_at(messages, index);
+      const Pack before = load<float>(momentum, index);
+      const Pack m = before * kept + amounts(signs, d);
       const Pack p = load<float>(shard.master, index);
-      const Pack u = direction(m, d, kLargestStep) * own.rate + p * own.decay;
-      if (of_chunks == nullptr) return store_weights(shard, index, p - u);
-      sums[0] += total(p * p);
-      sums[1] += total(u * u);
+      const Pack u =
+          direction(of_chunks != nullptr ? m : ahead(m, before), d, kLargestStep) * own.rate + p * own.decay;
+      if (of_chunks != nullptr) {
+        sums[0] += total(p * p);
+        sums[1] += total(u * u);
+        return;
+      }
+      store<float>(momentum, index, m);
+      store_weights(shard, index, p - u);
+      wake(*this, index, signs, d);
     });
     if (of_chunks != nullptr) store_sums(team, sums, of_chunks[number]);
   }
+};
 
-  DS_DEVICE void wake(std::int64_t index, const Pack& d, const Pack& signs) const {
-    const Pack woken = make_pack([&](int i) { return d[i] < 0 && is_set(signs[i]) ? kWoken : 0.0F; });
-    if (total(woken) == 0) return;
-    store<float>(variance, index, load<float>(variance, index) + woken);
-    store<BFloat16>(yardstick, index, make_pack([&](int i) { return woken[i] == 0 ? d[i] : -d[i]; }));
+struct Settle : ReadDrift {
+  DS_DEVICE void operator()(const Team& team, std::int64_t number) const {
+    for_packs(team, shard.chunks[number], [&](std::int64_t index, int /*count*/) {
+      const Pack d = load<BFloat16>(yardstick, index);
+      const Pack signs = signs_at(messages, index);
+      const Pack mean = amounts(signs, d);
+      store<float>(momentum, index, load<float>(momentum, index) + mean * gain);
+      // The second term is what `ahead` makes of that change.
+      const Pack u = direction(mean + mean * (gain * last_share), d, kLargestStep);
+      store_weights(shard, index, load<float>(shard.master, index) - u * rates);
+      wake(*this, index, signs, d);
+    });
   }
 };
 
@@ -138,15 +169,18 @@ template <class G>
 struct Wander : AddToDrift {
   DS_DEVICE void operator()(const Team& team, std::int64_t number) const {
     const Chunk chunk = shard.chunks[number];
-    const float newest = drift.rates == 0 ? 1.0F : step.lr / drift.rates;
+    const Stride own = stride_of(stride, chunk);
+    const float newest = drift.rates == 0 ? 1.0F : stride.rate / drift.rates;
     for_gradients<G>(team, shard, chunk, step.grad_factor * ranks, [&](std::int64_t index, const Pack& g) {
-      const Pack agreed = load<float>(momentum, index);
-      const Pack m = (agreed + load<float>(drift.momentum, index)) * step.beta1 + g * step.one_minus_beta1;
-      store<float>(drift.momentum, index, m - agreed);
-      store<float>(drift.mean, index, load<float>(drift.mean, index) * (1 - newest) + m * newest);
-      if (!chunk.decays || weight_decay == 0) return;
+      const Pack added = load<float>(drift.momentum, index) * step.beta1 + g * step.one_minus_beta1;
+      store<float>(drift.momentum, index, added);
+      store<float>(drift.mean, index, load<float>(drift.mean, index) * (1 - newest) + added * newest);
+      const Pack before = load<float>(momentum, index);
+      const Pack m = before * step.beta1;
+      store<float>(momentum, index, m);
       const Pack p = load<float>(shard.master, index);
-      store<float>(shard.master, index, p - p * (weight_decay * step.lr));
+      const Pack u = direction(ahead(m, before), load<BFloat16>(yardstick, index), kLargestStep);
+      store<float>(shard.master, index, p - (u * own.rate + p * own.decay));
     });
   }
 };
@@ -211,6 +245,7 @@ void run(Backend backend, const AddToDrift& args) {
 void run(Backend backend, const SumVariance& args) { over_chunks(backend, Variance{args}); }
 void run(Backend backend, const MakeYardstick& args) { over_chunks(backend, Yardstick{args}); }
 void run(Backend backend, const ReadSigns& args) { over_chunks(backend, Read{args}); }
+void run(Backend backend, const ReadDrift& args) { over_chunks(backend, Settle{args}); }
 void run(Backend backend, const FollowMomentum& args) { over_chunks(backend, Follow{args}); }
 void run(Backend backend, const ShowDrift& args) { over_chunks(backend, Show{args}); }
 void run(Backend backend, const TrackTrust& args) { for_each(backend, args.count, Track{args}); }

@@ -47,8 +47,8 @@ struct Stride {
   const float* factors = nullptr;  ///< If given, each tensor's multiplies both.
 };
 
-/// momentum = kept * momentum + what the messages say, and dormant elements that they name wake up. Then the
-/// weights move or, if `of_chunks` is given, it gets LAMB's sums for a stride of rate 1.
+/// momentum = kept * momentum + what the messages say, the weights move, and dormant elements that they name
+/// wake up. Or, if `of_chunks` is given, nothing changes and it gets LAMB's sums for that stride.
 struct ReadSigns : Frozen {
   SignMessages messages;
   float kept;
@@ -70,22 +70,32 @@ struct RefreshMoments : Frozen {
 };
 DS_KERNEL(RefreshMoments);
 
-/// What one rank has done since 0/1 Adam's last exchange.
+/// What one rank's own gradients have added since 0/1 Adam's last exchange.
 struct Drift {
-  float* momentum;  ///< Its own, less the agreed one.
-  float* mean;      ///< Of its own momentum, weighted by the learning rate.
-  float rates;      ///< The sum of those rates.
-  float limit;      ///< On mean / yardstick.
+  float* momentum;
+  float* mean;  ///< Of that momentum, weighted by the learning rate.
+  float rates;  ///< The sum of those rates.
+  float limit;  ///< On mean / yardstick.
 };
 
-/// Adds the rank's own gradient to `drift`, whose `rates` include this step's, and decays the masters.
+/// A step with no exchange: the agreed momentum fades and moves the masters, and the gradient goes to
+/// `drift`, whose `rates` include this step's.
 struct AddToDrift : Frozen {
   Drift drift;
   StepState step;
   float ranks;
-  float weight_decay;
+  Stride stride;
 };
 DS_KERNEL(AddToDrift);
+
+/// Ends a drift, given the ranks' mean of it: that moves the masters, and `gain` times it joins the momentum.
+struct ReadDrift : Frozen {
+  SignMessages messages;
+  float rates;
+  float gain;
+  float last_share;  ///< Of the last rate in `rates`.
+};
+DS_KERNEL(ReadDrift);
 
 /// Sets the working weights to the masters moved by `drift`.
 struct ShowDrift : Frozen {

@@ -17,22 +17,23 @@ struct Block {
   template <class Value>
   DS_DEVICE void pack(const Team& team, const Value& value) const {
     Team::Row row;
-    // Whole numbers of 2^-32 yardsticks add up alike in any order.
-    constexpr float kGrain = 0x1p32F;
-    constexpr float kLargest = 0x1p20F;
+    // Whole numbers of a fine grain add up alike in any order.
+    constexpr float kGrain = 0x1p34F;
+    constexpr float kLargest = 0x1p21F;
     std::int64_t sums[] = {0, 0};
     team.columns([&](int column) {
       if (column >= count) return;
       const Pack d = load<BFloat16>(yardstick, column);
       const Pack x = value(column, d) + load<float>(error, column);
       row[column] = make_pack([&](int i) { return d[i] == 0 ? 0.0F : x[i]; });
-      const Pack sizes = make_pack([&](int i) { return d[i] > 0 ? fabsf(x[i]) / d[i] : 0.0F; });
-      sums[0] += static_cast<std::int64_t>(std::min(kLargest * kPack, total(sizes)) * kGrain);
+      const Pack sizes = make_pack([&](int i) { return d[i] > 0 ? x[i] / d[i] : 0.0F; });
+      sums[0] += static_cast<std::int64_t>(std::min(kLargest, total(sizes * sizes)) * kGrain);
       sums[1] += static_cast<int>(total(make_pack([&](int i) { return d[i] > 0 ? 1.0F : 0.0F; })));
     });
     team.sum(sums);
     BFloat16 stored{};
-    if (sums[1] > 0) narrow(static_cast<float>(sums[0]) / kGrain / static_cast<float>(sums[1]), stored);
+    if (sums[1] > 0)
+      narrow(sqrtf(static_cast<float>(sums[0]) / kGrain / static_cast<float>(sums[1])), stored);
     if (team.leads()) *scale = stored;
     team.columns([&](int column) {
       if (column < count) pack_one(column, row[column], widen(stored));
@@ -67,11 +68,7 @@ struct Worker : PackSigns {
     block_at(out, out.data + part * out.stride, first, static_cast<const BFloat16*>(yardstick) + start,
              error + start)
         .pack(team, [&](int column, const Pack& /*d*/) {
-          const std::int64_t index = start + first + column;
-          Pack x{};
-          if (source != nullptr) x = load<float>(source, index) * source_factor;
-          if (grad.data != nullptr) x += load<G>(grad.data, index) * grad_factor;
-          return x;
+          return load<G>(values.data, start + first + column) * factor;
         });
   }
 };
@@ -105,7 +102,7 @@ struct Server : MergeSigns {
 }  // namespace
 
 void run(Backend backend, const PackSigns& args) {
-  with_type(args.grad.dtype, [&]<class G>(G) {
+  with_type(args.values.dtype, [&]<class G>(G) {
     for_each_row(backend, args.out.count * args.out.blocks(), kSignBlock, Worker<G>{args});
   });
 }

@@ -14,7 +14,7 @@
 /// Every sum has one order, and no multiply is fused with an add, so the CPU and a GPU give the same bits.
 namespace dstrain::kernels {
 
-/// Elements that share a scale: the mean magnitude of the live ones.
+/// Elements that share a scale: the root mean square of the live ones.
 inline constexpr int kSignBlock = 1024;
 
 /// One message for each of `count` parts of a flat buffer. A message is the part's signs, first element in
@@ -30,12 +30,10 @@ struct SignMessages {
   [[nodiscard]] constexpr std::int64_t message_bytes() const { return sign_bytes() + 2 * blocks(); }
 };
 
-/// Packs source_factor * source + grad_factor * grad + error, and leaves in `error` what the messages lack.
+/// Packs factor * values + error, and leaves in `error` what the messages lack.
 struct PackSigns {
-  const float* source;  ///< May be null,
-  float source_factor;
-  Buffer grad;  ///< and this have no data.
-  float grad_factor;
+  Buffer values;
+  float factor;
   const void* yardstick;
   float* error;
   SignMessages out;

@@ -60,7 +60,10 @@ std::vector<Segment> Layout::segments(std::int64_t first, std::int64_t count) co
 
 std::vector<Segment> clip(std::span<const Segment> segments, std::int64_t first, std::int64_t count) {
   std::vector<Segment> inside;
-  for (const Segment& segment : segments) {
+  const auto start =
+      std::ranges::partition_point(segments, [&](const Segment& s) { return s.offset + s.count <= first; });
+  for (const Segment& segment : std::span(start, segments.end())) {
+    if (segment.offset >= first + count) break;
     const std::int64_t begin = std::max(segment.offset, first);
     const std::int64_t end = std::min(segment.offset + segment.count, first + count);
     if (begin < end)

@@ -14,7 +14,7 @@ Timetable timetable_of(config::Optimizer::Type type, const config::Compression& 
 TEST_CASE("1-bit Adam sends whole gradients for exactly freeze_step updates") {
   const Timetable timetable = timetable_of(config::Optimizer::Type::kOneBitAdam, {.freeze_step = 3});
   CHECK(timetable.exchange(3) == Exchange::kWarmUp);
-  CHECK(timetable.exchange(4) == Exchange::kMomentumSigns);
+  CHECK(timetable.exchange(4) == Exchange::kGradientSigns);
   CHECK(timetable.last_variance_update(2) == 2);
   CHECK(timetable.last_variance_update(9) == 3);
 }

@@ -17,7 +17,8 @@ def compress(y, d):
     for first in range(0, len(y), BLOCK):
         block = slice(first, first + BLOCK)
         if live[block].any():
-            scale[block] = to_bf16(np.abs(y[block][live[block]] / d[block][live[block]].astype(float)).mean())
+            sizes = y[block][live[block]] / d[block][live[block]].astype(float)
+            scale[block] = to_bf16(np.sqrt(np.mean(sizes**2)))
     return np.where(live, y >= 0, y != 0), scale
 
 

@@ -46,7 +46,8 @@ class Unit:
             p.data = torch.tensor(weights[place]).view(p.shape)
 
     def forget_drift(self):
-        self.own, self.weighted, self.rates = None, np.zeros((RANKS, self.size), np.float32), 0
+        self.own, self.weighted = np.zeros((2, RANKS, self.size), np.float32)
+        self.rates, self.steady = 0, []
 
     def advance(self, gradients, steps=1):
         g = sum(gradients) / RANKS
@@ -66,12 +67,20 @@ class Unit:
     def average(self, inputs):
         return self.reduce([x.astype(np.float32) for x in inputs], self.d)[0]
 
+    def take(self, amount):
+        """Returns the momentum as it will be a step later."""
+        before, self.m = self.m, BETA1 * self.m + amount
+        return 2 * self.m - before
+
+    def take_signs(self, gradients):
+        return self.take(self.average([(1 - BETA1) * g for g in gradients]))
+
     def warm_up(self, gradients, lr):
         self.advance(gradients)
         self.p -= lr * (self.m / (np.sqrt(self.v) + EPS) + self.decay * self.p)
 
-    def follow(self, lr):
-        self.p -= lr * (self.direction(self.m) + self.decay * self.p)
+    def follow(self, m, lr):
+        self.p -= lr * (self.direction(m) + self.decay * self.p)
 
 
 def one_bit_adam(unit, gradients, t, o):
@@ -79,8 +88,7 @@ def one_bit_adam(unit, gradients, t, o):
         unit.warm_up(gradients, o["lr"])
         unit.make_yardstick(t)
     else:
-        unit.m = unit.average([BETA1 * unit.m + (1 - BETA1) * g for g in gradients])
-        unit.follow(o["lr"])
+        unit.follow(unit.take_signs(gradients), o["lr"])
 
 
 def one_bit_lamb(unit, gradients, t, o):
@@ -89,8 +97,7 @@ def one_bit_lamb(unit, gradients, t, o):
         unit.make_yardstick(t)
         u = unit.m / (np.sqrt(unit.v) + EPS) + unit.decay * unit.p
     else:
-        unit.m = unit.average([BETA1 * unit.m + (1 - BETA1) * g for g in gradients])
-        u = unit.direction(unit.m) + unit.decay * unit.p
+        u = unit.direction(unit.take_signs(gradients)) + unit.decay * unit.p
     for p, place in unit.trained.items():
         ratio = np.linalg.norm(unit.p[place]) / np.linalg.norm(u[place])
         if t <= o["freeze_step"]:
@@ -110,17 +117,20 @@ def zero_one_adam(unit, gradients, t, o):
         if t % 2 == 0:
             unit.advance(gradients, steps=2)
             unit.make_yardstick(t)
+            unit.follow(unit.m, o["lr"])
         else:
-            unit.m = BETA1 * unit.m + unit.average([(1 - BETA1) * g for g in gradients])
-        unit.follow(o["lr"])
+            unit.follow(unit.take_signs(gradients), o["lr"])
     else:
-        unit.own = BETA1 * (unit.m if unit.own is None else unit.own) + (1 - BETA1) * np.array(gradients)
+        unit.follow(unit.take(0), o["lr"])
+        unit.own = BETA1 * unit.own + (1 - BETA1) * np.array(gradients)
         unit.weighted += o["lr"] * unit.own
         unit.rates += o["lr"]
-        unit.p -= o["lr"] * unit.decay * unit.p
+        unit.steady.append(1 - BETA1 ** (len(unit.steady) + 1))
         if t == 7 or t % 2 == 0:
-            unit.m = unit.average(unit.weighted / unit.rates)
-            unit.p -= unit.rates * unit.direction(unit.m)
+            mean = unit.average(unit.weighted / unit.rates)
+            gained = mean * np.float32(unit.steady[-1] / np.mean(unit.steady))
+            unit.p -= unit.rates * unit.direction(mean + gained * o["lr"] / unit.rates)
+            unit.m += gained
             unit.forget_drift()
 
 

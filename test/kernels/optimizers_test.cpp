@@ -54,8 +54,7 @@ std::vector<std::uint8_t> compressed_bytes(Side& side, DType gradients) {
   const SignMessages messages{box, bytes, kPart, kRanks};
   float* errors = side.copy_of(std::vector<float>(kSize + kPart));
   for (int round = 0; round < 4; ++round) {
-    side.run(PackSigns{static_cast<float*>(side.input(DType::kFloat32, kSize).data), 0.9F,
-                       side.input(gradients, kSize), 0.3F, yardstick.data, errors, messages});
+    side.run(PackSigns{side.input(gradients, kSize), 0.3F, yardstick.data, errors, messages});
     side.run(MergeSigns{messages, yardstick.data, errors + kSize, box + kRanks * bytes});
   }
   std::vector<std::uint8_t> all(box, box + (kRanks + 1) * bytes);
@@ -83,7 +82,7 @@ void run_compressed_optimizers(Side& side, DType gradients) {
   SignMessages messages{.part_size = kCount / 2, .count = 2};
   messages.stride = messages.message_bytes();
   messages.data = side.copy_of(std::vector<std::uint8_t>(2 * messages.stride));
-  side.run(PackSigns{normals(side, 1), 1, {}, 0, frozen.yardstick, normals(side, 0), messages});
+  side.run(PackSigns{{normals(side, 1)}, 1, frozen.yardstick, normals(side, 0), messages});
   side.run(ReadSigns{frozen, messages, 0.9F, {0.1F, 0.01F}});
   const SumPair* norms = sums_by_tensor(
       side, frozen.shard, [&](SumPair* sums) { side.run(ReadSigns{frozen, messages, 0, {1, 0.1F}, sums}); });
@@ -92,7 +91,8 @@ void run_compressed_optimizers(Side& side, DType gradients) {
   side.run(FollowMomentum{frozen, {0.1F, 0.01F, factors}});
 
   const Drift drift{normals(side, 1), normals(side, 1), 0.3F, 2};
-  side.run(AddToDrift{frozen, drift, step, 2, 0.1F});
+  side.run(AddToDrift{frozen, drift, step, 2, {0.1F, 0.01F}});
+  side.run(ReadDrift{frozen, messages, 0.3F, 1.5F, 0.5F});
   side.run(ShowDrift{frozen, drift});
   side.run(RefreshMoments{frozen, step, 0.99, 4});
 }
