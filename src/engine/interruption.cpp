@@ -83,7 +83,7 @@ const std::string& StopWatch::reason(double seconds_to_stop) {
   constexpr double kSpareSeconds = 10;
   if (reason_.empty()) reason_ = signal();
   if (!reason_.empty()) return reason_;
-  const double age = (std::chrono::steady_clock::now() - launch_).count();
+  const double age = Seconds(std::chrono::steady_clock::now() - launch_).count();
   if (time_limit_s_ > 0 && age >= time_limit_s_) {
     reason_ = fmt::format("train.time_limit_s ({} s)", time_limit_s_);
   } else if (allotment_s_ &&

@@ -103,6 +103,15 @@ bool has_stopped_already(const config::Train& train, const checkpoint::Reader& c
   return true;
 }
 
+/// Without locks, a checkpoint that has appeared since this launch chose its own is the sign of a live job.
+void refuse_newer_checkpoint(const Launch& launch, const checkpoint::Shelf& shelf) {
+  const std::int64_t chosen = launch.resumed ? launch.resumed->manifest().state.step : -1;
+  const std::vector<std::int64_t> steps = shelf.steps();
+  if (steps.empty() || steps.front() <= (launch.damaged.empty() ? chosen : launch.damaged.front())) return;
+  throw InputError("another job has just written {}. Wait for it, or choose another train.output_dir",
+                   shelf.path_of(steps.front()).string());
+}
+
 }  // namespace
 
 std::optional<Launch> open_launch(const comm::World& world, Job& job) {
@@ -141,6 +150,7 @@ std::optional<Launch> open_launch(const comm::World& world, Job& job) {
 bool prepare_folder(const Launch& launch, const Job& job) {
   const checkpoint::Shelf shelf(launch.folder->path());
   launch.folder->refuse_if_taken_over();
+  if (!job.config().train.overwrite) refuse_newer_checkpoint(launch, shelf);
   if (zero::may_save(job.config())) fs::create_directories(shelf.folder());
   if (!launch.resumed) {
     for (const std::int64_t step : shelf.steps()) shelf.withdraw(step);

@@ -94,8 +94,7 @@ std::int64_t inherit_moments(const comm::World& world, const Job& job, Engine& e
   const RunState& state = reader.manifest().state;
   log::info("optimizer state: from step {} of train.init_from{}", state.step,
             fresh.empty() ? "" : ", but for " + checkpoint::summarize_names(fresh));
-  // A compressed optimizer measures its variance afresh in its warm-up.
-  return fresh.empty() && !job.config().compression ? state.updates + state.inherited_updates : 0;
+  return fresh.empty() ? state.updates + state.inherited_updates : 0;
 }
 
 }  // namespace

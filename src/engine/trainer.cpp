@@ -5,16 +5,13 @@
 #include <deque>
 
 #include "base/log.h"
+#include "engine/ballot.h"
 #include "engine/diagnosis.h"
-#include "engine/interruption.h"
-#include "engine/observers.h"
+#include "engine/recorder.h"
 #include "engine/replicas.h"
 #include "engine/restore.h"
-#include "engine/saver.h"
 #include "engine/weights.h"
 #include "engine/workload.h"
-#include "monitor/process.h"
-#include "monitor/progress.h"
 #include "plan/admission.h"
 #include "zero/staging.h"
 
@@ -28,10 +25,6 @@ using Status = monitor::Summary::Status;
 /// How far the host may get ahead of the device. All ranks read a step's result at the same point in the run,
 /// so all act on it alike.
 constexpr std::size_t kStepsAhead = 2;
-
-/// Signals, clocks and disks differ from rank to rank, so none acts on its own. Each votes with every step,
-/// and all act on the sums.
-enum Ballot : std::uint8_t { kStop, kSave, kErrandsDone };
 
 bool falls_on(std::int64_t interval, std::int64_t step) {
   return interval > 0 && step > 0 && step % interval == 0;
@@ -60,10 +53,7 @@ class Trainer {
         launch_(launch),
         folder_(launch.folder.get()),
         tripwire_(tripwire),
-        stop_watch_(config_.train),
-        loaded_(world, job, device, resumed()),
-        progress_(config_.train.steps, config_.steps_per_print,
-                  config_.precision.parameters == DType::kFloat16) {}
+        loaded_(world, job, device, resumed()) {}
 
   void run() {
     const std::int64_t steps = config_.train.steps;
@@ -74,12 +64,11 @@ class Trainer {
       issue(step);
       const bool evaluates = falls_on(config_.train.eval_every, step);
       const bool saves = falls_on(config_.checkpoints.every_steps, step) || step == last;
-      if (device_.runs_ahead() && step > first_step_) settle_all_but(kStepsAhead);
-      if (!device_.runs_ahead() || step == first_step_ || evaluates || saves || must_save_ || must_stop_)
-        settle_all_but(0);
+      settle_all_but(device_.runs_ahead() && step > first_step_ ? kStepsAhead : 0);
+      if (evaluates || saves || must_save() || must_stop()) settle_all_but(0);
       if (step == steps) break;
-      if (must_stop_ && step < last) interrupt();
-      if (saves || must_save_) save();
+      if (must_stop() && step < last) interrupt();
+      if (saves || must_save()) save();
       if (evaluates) evaluate(/*writes_predictions=*/false);
     }
     last < steps ? stop() : finish();
@@ -94,26 +83,29 @@ class Trainer {
   [[nodiscard]] const checkpoint::Reader* resumed() const {
     return launch_.resumed ? &*launch_.resumed : nullptr;
   }
-  [[nodiscard]] bool has_stepped() const { return state_.attempted >= first_step_; }
+  [[nodiscard]] bool must_stop() const { return ballot_ && ballot_->must_stop(); }
+  [[nodiscard]] bool must_save() const { return ballot_ && ballot_->must_save(); }
 
+  /// The run's folder changes only once all else has worked.
   void start() {
     announce();
     Engine& engine = loaded_.engine();
     world_.together([&] { engine.prepare_training(); });
     engine.warm_up();
     take_over(restore_optimizer(world_, job_, resumed(), engine, device_));
-    if (zero::may_save(config_)) saver_.emplace(world_, job_, launch_, engine, device_, tripwire_);
-    tripwire_.pass(Point::kLoaded, state_.attempted);
+    if (zero::may_save(config_)) {
+      saver_.emplace(world_, job_, launch_, engine, device_, tripwire_);
+      ballot_.emplace(world_, config_.train, *saver_, kStepsAhead);
+    }
+    const std::int64_t step = state_.attempted;
+    tripwire_.pass(Point::kLoaded, step);
     bool is_evaluated = false;
-    world_.on_leader([&] {
-      is_evaluated = prepare_folder(launch_, job_);
-      observers_.emplace(job_, loaded_.batcher(), device_, monitor::RunFolder::metrics_in(folder_->path()));
-    });
-    summary_.first_step_s = monitor::seconds_since_launch();
-    take_poll();
-    const bool owes_evaluation =
-        falls_on(config_.train.eval_every, state_.attempted) && first_step_ <= config_.train.steps;
-    if (owes_evaluation && world_.broadcast(is_evaluated ? "done" : "").empty())
+    world_.on_leader([&] { is_evaluated = prepare_folder(launch_, job_); });
+    recorder_.emplace(world_, job_, loaded_.batcher(), device_, folder_,
+                      monitor::StepRecord{.step = step, .samples = samples_, .tokens = tokens_});
+    poll();
+    if (falls_on(config_.train.eval_every, step) && step < config_.train.steps &&
+        world_.broadcast(is_evaluated ? "done" : "").empty())
       evaluate(/*writes_predictions=*/false);
     last_marker_ = device_.mark();
   }
@@ -135,7 +127,6 @@ class Trainer {
     samples_ = saved.samples;
     tokens_ = saved.tokens;
     highest_rate_ = static_cast<float>(saved.highest_lr);
-    progress_.resume({.step = saved.step, .samples = samples_, .tokens = tokens_});
     loaded_.engine().set_state(state_);
     loaded_.engine().gather_weights();
   }
@@ -149,7 +140,7 @@ class Trainer {
     if (plan.labels == 0) log::warn("step {} has no labelled token, so its loss is 0", step);
     samples_ += std::ssize(plan.samples);
     tokens_ += plan.tokens;
-    const fp16::Votes votes = vote();
+    const fp16::Votes votes = ballot_ ? ballot_->vote() : fp16::Votes{};
     tripwire_.pass(Point::kStep, step);
     pending_.push_back({loaded_.engine().step(plan, is_faulty_rank, votes),
                         {.step = step, .samples = samples_, .tokens = tokens_}});
@@ -167,34 +158,9 @@ class Trainer {
     units.finish_sweeps();
   }
 
-  [[nodiscard]] fp16::Votes vote() {
-    fp16::Votes votes{};
-    if (!saver_) return votes;
-    votes[kStop] = reason_to_stop().empty() ? 0 : 1;
-    votes[kSave] = saver_->is_due() ? 1 : 0;
-    votes[kErrandsDone] = saver_->vote();
-    return votes;
-  }
-
-  /// A vote takes a few steps to come back, and a save may have to wait for the one before.
-  [[nodiscard]] const std::string& reason_to_stop() {
-    return stop_watch_.reason(2 * saver_->seconds() + (kStepsAhead + 2) * step_s_);
-  }
-
-  /// The vote, where there is no step for it to travel with. No time limit counts before this launch has run
-  /// a step, so that launch after launch gets somewhere, however short they are.
-  void take_poll() {
-    if (!saver_) return;
-    const bool stops = !(has_stepped() ? reason_to_stop() : StopWatch::signal()).empty();
-    double errands_done = 0;
-    bool any_stops = false;
-    for (const std::string& ballot :
-         world_.all_gather(fmt::format("{}{}", stops ? '!' : ' ', saver_->vote()))) {
-      any_stops = any_stops || ballot.front() == '!';
-      errands_done += std::stod(ballot.substr(1));
-    }
-    saver_->count(errands_done);
-    if (any_stops) interrupt();
+  void poll() {
+    if (ballot_) ballot_->poll();
+    if (must_stop()) interrupt();
   }
 
   void settle_all_but(std::size_t steps) {
@@ -216,34 +182,12 @@ class Trainer {
     record.comm_bytes = issued.comm_bytes;
     record.breakdown = issued.phases.breakdown();
     last_marker_ = std::move(issued.done);
-    step_s_ = record.step_ms / 1000;
-    if (record.step == first_step_) summary_.first_step_s = monitor::seconds_since_launch();
-
-    if (folder_ != nullptr) folder_->append_metrics(monitor::to_json(record));
-    if (observers_) observers_->record(record);
-    if (state_.skipped) report_skip();
+    recorder_->record(record);
     if (!state_.skipped) highest_rate_ = std::max(highest_rate_, state_.lr);
-    progress_.record(record);
     if (state_.halt != Halt::kNone) give_up();
-    if (saver_) count(issued.result.votes());
-  }
-
-  void count(const fp16::Votes& votes) {
-    must_stop_ = must_stop_ || votes[kStop] > 0;
-    must_save_ = must_save_ || votes[kSave] > 0;
+    if (!saver_) return;
     saver_->prove(last_update_of(state_));
-    saver_->count(votes[kErrandsDone]);
-  }
-
-  void report_skip() const {
-    if (!std::isfinite(state_.loss)) {
-      log::warn("step {} skipped: the loss is not finite", state_.attempted);
-    } else if (config_.precision.loss_scale.dynamic) {  // Routine: it is how the scale is found.
-      log::info("step {} skipped: the gradient overflowed at loss scale {:.10g}", state_.attempted,
-                state_.loss_scale);
-    } else {
-      log::warn("step {} skipped: the gradient is not finite", state_.attempted);
-    }
+    ballot_->count(issued.result.votes(), record.step_ms / 1000);
   }
 
   [[nodiscard]] checkpoint::RunState run_state() const {
@@ -255,12 +199,12 @@ class Trainer {
   }
 
   void save() {
-    must_save_ = false;
+    ballot_->note_save();
     const auto began = std::chrono::steady_clock::now();
     compare_replicas(world_, loaded_.engine(), device_, state_.attempted);
     saver_->begin(run_state());
-    const std::chrono::duration<double> stall = std::chrono::steady_clock::now() - began;
-    summary_.save_stall_s = std::max(summary_.save_stall_s, stall.count());
+    recorder_->note_save_stall(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
   }
 
   /// No later update will vouch for this checkpoint's weights, so they are tried on the last step's samples.
@@ -269,12 +213,12 @@ class Trainer {
     const bool works = state_.attempted > 0 && loaded_.outputs_are_finite(state_.attempted);
     saver_->prove(works ? state_.attempted + 1 : last_update_of(state_));
     saver_->finish_and_rotate();
-    write_summary(status);
+    write_summary({.status = status});
   }
 
   void interrupt() {
     leave_off(Status::kInterrupted);
-    interrupt_if_any(world_, reason_to_stop(), config_.train, state_.attempted);
+    interrupt_if_any(world_, ballot_->own_reason(), config_.train, state_.attempted);
   }
 
   void stop() {
@@ -286,13 +230,12 @@ class Trainer {
 
   /// The checkpoint comes first, so that a run that is killed after it has only the rest to do again.
   void finish() {
-    if (has_stepped()) refuse_untrained_model();
+    if (state_.attempted >= first_step_) refuse_untrained_model();
     refuse_ruined_model();
     compare_replicas(world_, loaded_.engine(), device_, state_.attempted);
     if (saver_ && config_.checkpoints.enabled) save_last_checkpoint();
     write_model();
-    summary_.eval = evaluate(/*writes_predictions=*/true);
-    write_summary(Status::kComplete);
+    write_summary({.status = Status::kComplete, .eval = evaluate(/*writes_predictions=*/true)});
     log::info("done: results are in {}", config_.train.output_dir.string());
   }
 
@@ -339,7 +282,7 @@ class Trainer {
   }
 
   [[noreturn]] void give_up() {
-    summary_.diagnosis = diagnose(world_, job_, loaded_, state_);
+    std::string diagnosis = diagnose(world_, job_, loaded_, state_);
     std::string last_good;
     try {
       if (saver_) saver_->finish();
@@ -347,9 +290,9 @@ class Trainer {
     } catch (const comm::AgreedError& lesser) {
       log::warn("{}", lesser.what());
     }
-    summary_.diagnosis += world_.broadcast(last_good);
-    write_summary(Status::kDiverged);
-    throw comm::AgreedError(ExitStatus::kDiverged, summary_.diagnosis);
+    diagnosis += world_.broadcast(last_good);
+    write_summary({.status = Status::kDiverged, .diagnosis = diagnosis});
+    throw comm::AgreedError(ExitStatus::kDiverged, diagnosis);
   }
 
   std::optional<tasks::Evaluation> evaluate(bool writes_predictions) {
@@ -358,13 +301,9 @@ class Trainer {
     std::optional<tasks::Evaluation> evaluation =
         loaded_.evaluate(writes ? std::optional(folder_->path()) : std::nullopt, [&] {
           tripwire_.pass(Point::kEvaluation, state_.attempted);
-          take_poll();
+          poll();
         });
-    if (evaluation) {
-      folder_->append_metrics(monitor::to_json(state_.attempted, *evaluation));
-      observers_->record(state_.attempted, *evaluation);
-      log::info("evaluation at step {}: {}", state_.attempted, monitor::describe(*evaluation));
-    }
+    if (evaluation) recorder_->record(state_.attempted, *evaluation);
     last_marker_ = device_.mark();  // Evaluation is no part of the next step's time.
     return evaluation;
   }
@@ -378,31 +317,9 @@ class Trainer {
     world_.on_leader([&] { folder_->commit_model(); });
   }
 
-  void write_summary(Status status) {
-    summary_.status = status;
-    summary_.steps = state_.attempted;
-    summary_.skipped_steps = state_.attempted - state_.applied;
-    summary_.device = device_.torch_device().is_cuda() ? "cuda" : "cpu";
-    summary_.device_name = device_.name();
-    summary_.ranks = world_.size();
-    summary_.parameters = job_.parameter_count();
-    summary_.data_fingerprint = job_.task().fingerprint(tasks::Split::kTrain);
-    summary_.peak_device_bytes = largest_among_ranks(device_.peak_bytes());
-    summary_.peak_host_bytes = largest_among_ranks(monitor::peak_resident_bytes());
+  void write_summary(const monitor::Summary& summary) {
     tripwire_.pass(Point::kSummary, state_.attempted);
-    world_.on_leader([&] {
-      if (!has_stepped() && status == Status::kComplete)
-        progress_.recall(monitor::RunFolder::metrics_in(folder_->path()));
-      summary_.samples_per_s = progress_.samples_per_s();
-      summary_.tokens_per_s = progress_.tokens_per_s();
-      folder_->write_summary(summary_);
-    });
-  }
-
-  [[nodiscard]] std::int64_t largest_among_ranks(std::int64_t value) const {
-    for (const std::string& other : world_.all_gather(std::to_string(value)))
-      value = std::max<std::int64_t>(value, std::stoll(other));
-    return value;
+    recorder_->write_summary(summary, state_);
   }
 
   const comm::World& world_;
@@ -412,23 +329,17 @@ class Trainer {
   const Launch& launch_;
   monitor::RunFolder* folder_;  ///< Only the leader has one.
   Tripwire& tripwire_;
-  StopWatch stop_watch_;
   LoadedJob loaded_;
-  std::optional<Saver> saver_;
-  monitor::Progress progress_;
-  std::optional<Observers> observers_;
-  monitor::Summary summary_;
+  std::optional<Saver> saver_;  ///< Both, unless the run never saves.
+  std::optional<Ballot> ballot_;
+  std::optional<Recorder> recorder_;
   std::deque<Pending> pending_;
   std::unique_ptr<comm::Marker> last_marker_;
   std::int64_t first_step_ = 1;  ///< Of this launch.
-  StepState state_;              ///< After the last step that was settled,
-  double step_s_ = 0;            ///< which took this long.
+  StepState state_;              ///< After the last step that was settled.
   std::int64_t samples_ = 0;     ///< Issued so far.
   std::int64_t tokens_ = 0;
   float highest_rate_ = 0;  ///< Among the updates applied.
-  // As the ranks have voted.
-  bool must_stop_ = false;
-  bool must_save_ = false;
 };
 
 /// Settles an automatic micro-batch, and refuses a job that cannot fit.

@@ -125,9 +125,6 @@ std::optional<fs::path> RunFolder::config_of_results() const {
 }
 
 std::string RunFolder::sign_in() {
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
-    if (entry.path().filename().string().starts_with(kMark)) fs::remove(entry);
-  }
   std::string name = fmt::format("{:08x}", std::random_device()());
   mark_ = path_ / (std::string(kMark) + name);
   if (!File(std::fopen(mark_.c_str(), "we")))
@@ -185,6 +182,10 @@ bool RunFolder::resume(const config::Settings& settings, std::int64_t step) {
 }
 
 void RunFolder::open_for_results(const config::Settings& settings) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+    const fs::path name = entry.path().filename();
+    if (name.string().starts_with(kMark) && name != mark_.filename()) fs::remove(entry);
+  }
   write_file_atomically(config_in(path_), settings.to_saved_json());
   metrics_.reset(std::fopen(metrics_in(path_).c_str(), "ae"));
   if (!metrics_) fail_metrics();

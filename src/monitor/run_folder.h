@@ -38,8 +38,8 @@ class RunFolder {
   /// The config of the run that wrote the results here, if there are any. Throws InputError if it is missing.
   [[nodiscard]] std::optional<fs::path> config_of_results() const;
 
-  /// Leaves a mark that only this job has, in place of any other's, and returns its name. Where a file
-  /// system's locks do not reach across hosts, it is how the earlier of two jobs learns that it must stop.
+  /// Leaves a mark that only this job has, and returns its name. `begin` and `resume` remove all others'.
+  /// Where locks do not reach across hosts, that is how the earlier of two jobs learns that it must stop.
   std::string sign_in();
   [[nodiscard]] bool is_still_ours() const;
   void refuse_if_taken_over() const;

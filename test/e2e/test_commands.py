@@ -94,6 +94,7 @@ def test_results_are_replaced_only_on_request(dstrain):
         2, "would replace"
     )
     (first.folder / "summary.json").unlink()
+    shutil.rmtree(first.folder / "checkpoints")
     dstrain.attempt(EVALUATED).assert_error(2, "out/model is trained", "dstrain eval")
     assert (first.folder / "metrics.jsonl").read_text() == metrics
     assert dstrain.train(EVALUATED, {"train.max_steps": 2, "train.resume": "overwrite"}).series("step") == [

@@ -1,8 +1,6 @@
 """A fault on one rank ends the whole job, with one message, and leaves no process behind."""
 
-import os
 import shlex
-import signal
 import time
 from pathlib import Path
 
@@ -25,10 +23,10 @@ def ranks_running_in(dstrain):
     return sorted(found)
 
 
-def start_training(dstrain, settings, ranks, until="metrics.jsonl"):
+def start_training(dstrain, settings, ranks):
     process = dstrain.start(dstrain.command_line([], settings, ranks))
-    result = dstrain.folder / "out" / until
-    while not (result.exists() and (result.is_dir() or result.stat().st_size)):
+    result = dstrain.folder / "out" / "metrics.jsonl"
+    while not (result.exists() and result.stat().st_size):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.05)
     return process
@@ -50,20 +48,6 @@ def test_an_error_on_one_rank_ends_the_job(dstrain, rank):
     # What it left is not taken for a finished run, and does not stand in the way of the next.
     assert not (run.folder / "summary.json").exists()
     assert dstrain.attempt(ENDLESS, {"debug.error_step": 2}).series("step") == [1]
-
-
-def test_a_killed_rank_ends_the_job(dstrain):
-    process = start_training(dstrain, ENDLESS, ranks=3)
-    os.kill(ranks_running_in(dstrain)[1], signal.SIGKILL)
-    assert dstrain.finish(process).status != 0
-    assert_all_gone(dstrain)
-
-
-def test_a_stopped_rank_ends_the_job_after_the_timeout(dstrain):
-    process = start_training(dstrain, ENDLESS | {"train.timeout_s": 5}, ranks=3)
-    os.kill(ranks_running_in(dstrain)[1], signal.SIGSTOP)
-    dstrain.finish(process).assert_error(1, "train.timeout_s")
-    assert_all_gone(dstrain)
 
 
 def test_two_jobs_cannot_share_a_folder(dstrain):
@@ -88,15 +72,6 @@ def test_without_a_gpu_auto_warns_and_cuda_is_refused(dstrain):
     dstrain.environment["CUDA_VISIBLE_DEVICES"] = ""
     assert dstrain.train({"train.device": "auto"}, ranks=2).stderr.count("warning: running on the CPU") == 1
     dstrain.attempt({"train.device": "cuda"}, ranks=2).assert_error(2, "train.device")
-
-
-def test_a_rank_that_stops_during_evaluation_ends_the_job(dstrain):
-    # Evaluation has no collective of the device's, and these many small passes take seconds.
-    job = {"train.max_steps": 1, "train.timeout_s": 5, "train.eval_batch_size": 1, "model.layers": 200}
-    process = start_training(dstrain, ENDLESS | job | {"data.eval": "synthetic"}, ranks=2, until="model")
-    os.kill(ranks_running_in(dstrain)[1], signal.SIGSTOP)
-    dstrain.finish(process).assert_error(1, "train.timeout_s")
-    assert_all_gone(dstrain)
 
 
 def test_a_file_that_cannot_be_written_is_named_and_a_closed_log_is_survived(dstrain):

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/observers.h"
+#include "kernels/step_state.h"
+#include "monitor/progress.h"
+#include "monitor/run_folder.h"
+
+namespace dstrain::engine {
+
+/// Tells the log, metrics.jsonl, the monitors and summary.json how a launch goes.
+class Recorder {
+ public:
+  /// Only the leader has a `folder`, which must be ready for results. `last` has the counts that the launch
+  /// goes on from. Collective.
+  Recorder(const comm::World& world, const Job& job, const Batcher& batcher, const comm::Device& device,
+           monitor::RunFolder* folder, const monitor::StepRecord& last);
+
+  void record(const monitor::StepRecord& step);
+  /// For the leader.
+  void record(std::int64_t step, const tasks::Evaluation& evaluation);
+  void note_save_stall(double seconds) { save_stall_s_ = std::max(save_stall_s_, seconds); }
+
+  /// Fills in the counts and the measurements, and writes it. Collective.
+  void write_summary(monitor::Summary summary, const kernels::StepState& state);
+
+ private:
+  void report_skip(const monitor::StepRecord& step) const;
+  [[nodiscard]] std::int64_t largest_among_ranks(std::int64_t value) const;
+
+  const comm::World& world_;
+  const Job& job_;
+  const comm::Device& device_;
+  monitor::RunFolder* folder_;
+  monitor::Progress progress_;
+  std::optional<Observers> observers_;
+  std::optional<double> first_step_s_;
+  double save_stall_s_ = 0;
+};
+
+}  // namespace dstrain::engine

@@ -1,0 +1,50 @@
+// Preloaded into dstrain, to make its disk slow, full or lockless, and to see the order of its flushes.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char* option(const char* name) {
+  return strcmp(program_invocation_short_name, "dstrain") == 0 ? getenv(name) : NULL;
+}
+
+static int names(const char* name, const char* path) { return option(name) && strstr(path, option(name)); }
+
+static void trace(const char* call, const char* path) {
+  if (!option("DISK_TRACE")) return;
+  const int file = open(option("DISK_TRACE"), O_WRONLY | O_APPEND | O_CREAT, 0644);
+  dprintf(file, "%s %s\n", call, path);
+  close(file);
+}
+
+// As if the signal came while the libraries were still loading.
+__attribute__((constructor)) static void signal_early(void) {
+  if (option("EARLY_SIGNAL")) raise(atoi(option("EARLY_SIGNAL")));
+}
+
+int fsync(int file) {
+  char link[64];
+  char path[4096] = "";
+  snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+  if (readlink(link, path, sizeof path - 1) < 0) return -1;
+  if (names("DISK_SLOW", path)) sleep(7);
+  if (names("DISK_FULL", path)) return errno = ENOSPC, -1;
+  const int status = ((int (*)(int))dlsym(RTLD_NEXT, "fsync"))(file);
+  trace("fsync", path);
+  return status;
+}
+
+int rename(const char* from, const char* to) {
+  trace("rename", to);
+  return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+int flock(int file, int operation) {
+  if (option("DISK_LOCKLESS")) return errno = ENOSYS, -1;
+  return ((int (*)(int, int))dlsym(RTLD_NEXT, "flock"))(file, operation);
+}

@@ -1,0 +1,96 @@
+"""A signal to any rank, or the end of its time, makes the whole job save at one step and exit 75."""
+
+import signal
+import time
+
+import pytest
+from harness import BF16, TINY, layout
+from saved import OUT, assert_same_run, checkpoint_of, manifest_of, names_in, preload_faults, signal_at
+
+JOB = TINY | BF16 | layout(2, 2) | {"model.dropout": 0.1, "train.max_steps": 16, "train.save_every": 8}
+JOB |= {"data.eval": "synthetic", "data.max_examples": 60, "train.eval_every": 6, "train.eval_batch_size": 8}
+JOB |= {"debug.mimic_gpu": True}
+ENDLESS = TINY | OUT | {"train.max_steps": 10**7}
+
+
+def assert_interrupted(run, cause):
+    """Returns the step."""
+    assert run.status == 75, run.stderr
+    assert run.summary["status"] == "interrupted"
+    step = run.summary["steps"]
+    assert run.stderr.count(f"interrupted by {cause}") == run.stderr.count(f" at step {step}, ") == 1
+    assert manifest_of(checkpoint_of(run, step))["state"]["step"] == step
+    assert run.series("step") == list(range(1, step + 1))
+    return step
+
+
+def start_training(dstrain, settings, ranks=None):
+    process = dstrain.start(dstrain.command_line([], settings, ranks))
+    while not process.stdout.readline().startswith("step "):
+        assert process.poll() is None, process.stderr.read()
+    return process
+
+
+def test_one_rank_can_stop_all_in_start_up_accumulation_evaluation_or_a_save(dstrain):
+    unbroken = dstrain.train(JOB, ranks=2)
+    # A vote travels with the next step, and is read two steps after that.
+    for point, step, name, rank, stops_at in [
+        ("start", 0, "SIGTERM", 1, [0]),
+        ("step", 2, "SIGUSR1", 1, [5]),
+        ("evaluation", 6, "SIGINT", 0, [6]),
+        ("write", 8, "SIGTERM", 1, range(11, 17)),
+        ("evaluation", 16, "SIGUSR1", 1, [16]),
+    ]:
+        run = dstrain.attempt(JOB, OUT, signal_at(point, step, name, rank), ranks=2)
+        assert assert_interrupted(run, name) in stops_at
+    run = dstrain.train(JOB, OUT, ranks=2)
+    assert_same_run(run, unbroken)
+    assert run.summary["samples_per_s"] > 0
+    assert (run.folder / "predictions.json").read_text() == (unbroken.folder / "predictions.json").read_text()
+
+
+def test_mpirun_passes_sigusr1_on(dstrain):
+    process = start_training(dstrain, ENDLESS, ranks=2)
+    process.send_signal(signal.SIGUSR1)
+    assert_interrupted(dstrain.finish(process, dstrain.folder / "out"), "SIGUSR1")
+
+
+def test_a_signal_while_the_libraries_load_is_kept_for_training_and_ends_other_commands(dstrain):
+    preload_faults(dstrain, EARLY_SIGNAL=int(signal.SIGTERM))
+    assert assert_interrupted(dstrain.attempt(ENDLESS), "SIGTERM") == 0
+    again = dstrain.attempt(ENDLESS, arguments=["train"])
+    assert again.status == 75
+    assert "training:" not in again.stdout
+    assert dstrain.run("--set", "train.seed=1", "check").status == -signal.SIGTERM
+    assert dstrain.attempt({"train.save_every": 0}).status == -signal.SIGTERM
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_save(dstrain):
+    preload_faults(dstrain, DISK_SLOW="part-00000")
+    with start_training(dstrain, ENDLESS) as process:
+        process.send_signal(signal.SIGINT)
+        assert "Ctrl-C again" in process.stderr.readline() + process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=60) == -signal.SIGINT
+
+
+def test_every_launch_gets_somewhere_however_short_its_time_limit(dstrain):
+    job = OUT | {
+        "train.max_steps": 2,
+        "train.time_limit_s": 1e-3,
+        "data.eval": "synthetic",
+        "train.keep_last": 1,
+    }
+    for step in (1, 2):
+        run = dstrain.attempt(job)
+        assert assert_interrupted(run, "train.time_limit_s") == step
+        assert names_in(run) == [f"step-{step}"]
+    assert dstrain.train(job).summary["eval"]["count"] > 0
+
+
+@pytest.mark.parametrize(("seconds_left", "status"), [(0, 75), (3600, 0)])
+def test_slurms_end_time_is_a_time_limit(dstrain, seconds_left, status):
+    dstrain.environment["SLURM_JOB_END_TIME"] = str(int(time.time()) + seconds_left)
+    run = dstrain.attempt()
+    assert run.status == status
+    assert ("SLURM_JOB_END_TIME" in run.stderr) == (status == 75)
