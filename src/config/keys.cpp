@@ -204,7 +204,8 @@ void add_job_keys(Table& t) {
 
   t.section("");
   t.no_effect("$schema", anything(), "Points editors to a schema");
-  t.no_effect("extends", text(), "Names a file to read first, relative to this one. It is gone once the layers are merged");
+  t.no_effect("extends", text(), "Names a file to read first, relative to this one. It is gone once the layers are merged")
+      .as_old_spelling();
 }
 
 void add_step_keys(Table& t) {
@@ -253,8 +254,9 @@ void add_precision_keys(Table& t) {
 
   t.section("");
   t.experiment("communication_data_type", dtype(), "", "The dtype in which gradients travel; else that of the weights");
-  t.no_effect("bfloat16", block(), "The old name of bf16, which is read only where bf16 is absent");
-  t.no_effect("fp32_allreduce", flag(), "When true, the old spelling of an fp32 communication_data_type");
+  t.no_effect("bfloat16", block(), "The old name of bf16, which is read only where bf16 is absent").as_old_spelling();
+  t.no_effect("fp32_allreduce", flag(), "When true, the old spelling of an fp32 communication_data_type")
+      .as_old_spelling();
 
   t.section("amp");
   t.honoured("enabled", flag(), "false", "Apex's mixed precision, which is taken as fp16.enabled").as_old_spelling();

@@ -24,10 +24,18 @@ std::string section_of(const Key& key) {
   return dot == std::string::npos ? "" : key.path.substr(0, dot);
 }
 
+std::string_view class_of(const Key& key) {
+  if (key.key_class == Class::kUnsupported) return "Unsupported";
+  // Some old spellings do their work before the table sees them, and have no effect only if they are left
+  // over.
+  if (key.key_class != Class::kHonoured && !key.is_old_spelling) return "No effect";
+  return key.defines_experiment ? "Honoured, experiment" : "Honoured";
+}
+
 std::string meaning_of(const Key& key) {
   std::string text = key.types.empty() ? "" : join(key.types) + ": ";
   if (key.key_class == Class::kNoOutput) text += "Draws a warning when on, as dstrain does not write ";
-  if (key.key_class == Class::kUnsupported) text += "An error when on, as dstrain does not support ";
+  if (key.key_class == Class::kUnsupported) text += "dstrain does not support ";
   text += key.help;
   if (!key.unsupported_values.empty()) text += ". Unsupported: " + join(key.unsupported_values);
   return text;
@@ -121,8 +129,7 @@ Json key_schema(const Key& key) {
   }
   if (rule.or_false) forms.push_back({{"const", false}});
   forms.push_back(defined("open"));
-  Json schema = {
-      {"description", (key.key_class == Class::kNoEffect ? "No effect here. " : "") + meaning_of(key)}};
+  Json schema = {{"description", fmt::format("{}. ({})", meaning_of(key), class_of(key))}};
   if (!key.fallback.is(Node::Kind::kNull)) schema["default"] = to_json(key.fallback);
   schema["anyOf"] = std::move(forms);
   return schema;
@@ -153,12 +160,6 @@ std::set<std::string> keys_of_recipes(const Catalog& catalog) {
   return paths;
 }
 
-std::string_view class_of(const Key& key) {
-  if (key.key_class == Class::kUnsupported) return "Unsupported";
-  if (key.key_class != Class::kHonoured) return "No effect";
-  return key.defines_experiment ? "Honoured, experiment" : "Honoured";
-}
-
 std::string default_of(const Key& key, bool is_in_a_recipe) {
   const std::string value = key.fallback.is(Node::Kind::kNull) ? "" : "`" + to_line(key.fallback) + "`";
   if (!is_in_a_recipe) return value;
@@ -175,7 +176,7 @@ explains how files, overrides and recipes combine, and [Coming from DeepSpeed](d
 | Honoured | It takes effect wherever it applies, and is listed as having no effect elsewhere |
 | Honoured, experiment | The same, and another value makes another run, with another default folder |
 | No effect | It cannot change the result. It is accepted, and listed |
-| Unsupported | It would change the result. It is an error unless it is switched off |
+| Unsupported | It would change the result. It is an error unless it is switched off, or has the default that is shown |
 
 Every key also takes `"auto"` and `null`. "Recipe" means that some models have a default of their own, which
 `dstrain models` shows. In a section that is marked strict, a key that is not listed is an error; elsewhere it is a warning.

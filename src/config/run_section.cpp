@@ -54,17 +54,13 @@ std::optional<std::filesystem::path> read_monitor_folder(Values& values, const s
   return (parent.empty() ? train.output_dir / section : parent) / values.take(section + ".job_name").text;
 }
 
-Monitors::Flops read_flops(Values& values, const Train& train) {
-  constexpr std::string_view kStep = "flops_profiler.profile_step";
+Monitors::Flops read_flops(Values& values) {
   if (!values.take("flops_profiler.enabled").flag) return {};
   Monitors::Flops flops{.enabled = true,
-                        .profile_step = values.take(kStep).integer(),
+                        .profile_step = values.take("flops_profiler.profile_step").integer(),
                         .detailed = values.take("flops_profiler.detailed").flag};
   if (const std::string& file = values.take("flops_profiler.output_file").text; !file.empty())
     flops.output_file = file;
-  if (train.steps > 0 && flops.profile_step >= train.steps) {
-    values.warn(kStep, fmt::format("but the run has {} steps, so none is profiled.", train.steps));
-  }
   return flops;
 }
 
@@ -123,7 +119,7 @@ Monitors read_monitors(Values& values, const Train& train) {
   return {.tensorboard = read_monitor_folder(values, "tensorboard", train),
           .csv = read_monitor_folder(values, "csv_monitor", train),
           .wall_clock_breakdown = values.take("wall_clock_breakdown").flag,
-          .flops = read_flops(values, train),
+          .flops = read_flops(values),
           .collectives = read_collectives(values)};
 }
 
