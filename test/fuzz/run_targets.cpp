@@ -76,6 +76,7 @@ std::vector<std::string> manifest_seeds() {
   const std::string text = to_json(Manifest{
       .state = {.step = 3, .updates = 2},
       .ranks = 2,
+      .optimizer = "AdamW",
       .moments = {"exp_avg"},
       .tensors = {{.name = "a", .shape = {2, 3}, .has_moments = true, .cut = {.head = 4, .each = 4}}},
       .extra_parts = {{"b", 1}},
