@@ -120,7 +120,11 @@ def test_experts_and_batch_norm_are_compared_only_at_one_micro_batch_size(dstrai
 
 def test_a_rows_loss_is_that_of_training_and_a_tolerance_is_honoured(dstrain):
     trained = dstrain.train(BF16, {"train.max_steps": 3, MICRO: 2}, base=JOB)
-    axes = {"communication_data_type": ["bf16", "fp32"], "optimizer.params.lr": [2e-3], "optimizer.type": ["Adam"]}
+    axes = {
+        "communication_data_type": ["bf16", "fp32"],
+        "optimizer.params.lr": [2e-3],
+        "optimizer.type": ["Adam"],
+    }
     run = run_matrix(dstrain, {"axes": axes, "tolerance": 0}, BF16, {"optimizer.type": "SGD", MICRO: 2})
     run.assert_error(1, "over the tolerance of 0")
     first, second = rows_of(run)
