@@ -38,7 +38,7 @@ def build_engine(deepspeed: Any, config: dict[str, Any]) -> Any:
         model=model, model_parameters=groups, config=config
     )
     if getattr(scheduler, "cycle_momentum", False):
-        # DeepSpeed starts at the wrong end of the momentum's cycle for one update, which dstrain does not copy.
+        # DeepSpeed's first update is at the wrong end of the momentum's cycle, which dstrain does not copy.
         for group, betas in zip(optimizer.param_groups, scheduler.get_mom(), strict=True):
             group["betas"] = betas
     return engine

@@ -1,7 +1,9 @@
 #include "config/keys.h"
 
 #include <algorithm>
+#include <fstream>
 #include <map>
+#include <random>
 #include <set>
 
 #include "base/error.h"
@@ -283,6 +285,63 @@ TEST_CASE(
       CHECK(config_of(settings.to_saved_json()) == settings.config());
     }
   }
+}
+
+/// A few overrides of neighbouring honoured keys, which are the ones that have rules between them.
+std::vector<std::string> random_overrides(std::mt19937_64& random) {
+  const auto any_of = [&](const auto& items) { return items[random() % items.size()]; };
+  std::vector<std::string> overrides = {"model.name=bert-tiny"};
+  for (const std::string type : {"optimizer.type", "scheduler.type"}) {
+    if (random() % 3 != 0) overrides.push_back(type + "=" + any_of(find_key(type)->rule.choices));
+  }
+  const std::span<const Key> nearby = all_keys().subspan(random() % (all_keys().size() - 25), 25);
+  for (int count = 0; count < 6; ++count) {
+    const Key key = any_of(nearby);
+    const auto is_chosen = [&](const std::string& type) {
+      return test::contains(joined(overrides), "=" + type + "\n");
+    };
+    if (key.key_class != Class::kHonoured ||
+        (!key.types.empty() && std::ranges::none_of(key.types, is_chosen)))
+      continue;
+    std::vector<std::string> values = {switched_on(key), "auto", to_line(key.fallback)};
+    if (key.rule.min == 0 && !key.rule.excludes_min) values.emplace_back("0");
+    values.insert(values.end(), key.rule.choices.begin(), key.rule.choices.end());
+    overrides.push_back(key.path + "=" + any_of(values));
+  }
+  return overrides;
+}
+
+TEST_CASE("any config that is accepted is saved as one that means the same, and continues its own run") {
+  std::mt19937_64 random(3);
+  const test::ScratchFolder folder;
+  const fs::path saved = folder.path() / "config.resolved.json";
+  const auto launch = [](const std::string& text, const std::vector<std::string>& overrides) {
+    Settings settings = settings_of(text, overrides, 2, /*strict=*/true);
+    settings.set_training_samples(1000);
+    return settings;
+  };
+  int accepted = 0;
+  for (int round = 0; round < 1000; ++round) {
+    const std::vector<std::string> overrides = random_overrides(random);
+    CAPTURE(joined(overrides));
+    std::optional<Settings> first;
+    try {
+      first.emplace(launch("{}", overrides));
+    } catch (const InputError&) {
+      continue;
+    }
+    ++accepted;
+    std::ofstream(saved) << first->to_saved_json();
+    const Config before = first->config();
+    const Settings again = launch(first->to_saved_json(),
+                                  {before.train.overwrite ? "train.resume=overwrite" : "train.resume=auto"});
+    CHECK(again.config() == before);
+    CHECK(joined(again.differences_from(saved)) == "");
+    first->continue_run(saved);
+    CHECK(first->config() == before);
+    CHECK(joined(first->differences_from(saved)) == "");
+  }
+  CHECK(accepted > 500);
 }
 
 TEST_CASE("values are coerced as in DeepSpeed's strict sections, within their ranges") {

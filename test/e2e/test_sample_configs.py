@@ -1,4 +1,4 @@
-"""DeepSpeed configs from other projects train a tiny job as they stand, or are refused for the key at fault."""
+"""Configs from other projects train a tiny job as they stand, or are refused for the key at fault."""
 
 import json
 import math
