@@ -1,7 +1,6 @@
 """The body of scripts/check_gpu. With --device cpu it rehearses itself at a small size."""
 
 import argparse
-import dataclasses
 import os
 import sys
 import tempfile
@@ -12,9 +11,10 @@ from pathlib import Path
 
 import comparisons
 import memory
+import timing
 from outcomes import Check, require
 from runner import REPO, Runner, Settings, execute
-from workloads import MAIN_CONFIG, Data, Timer, job_for
+from workloads import MAIN_CONFIG, Data, job_for
 
 
 def name_device(runner: Runner) -> str:
@@ -51,7 +51,7 @@ def all_checks(runner: Runner, data: Data, json_file: Path | None) -> list[Check
         *comparisons.checks(runner),
         Check("squad/loss-scale", partial(learn_from_too_high_a_scale, runner)),
         *memory.checks(runner),
-        *Timer(runner, data, json_file).checks(),
+        *timing.checks(runner, data, json_file),
         Check("main-job", partial(start_main_job, runner, data), alone=True),
     ]
 
@@ -76,24 +76,6 @@ def run(checks: list[Check]) -> list[str]:
     return outcomes + [check.attempt() for check in checks if check.alone]
 
 
-def default_data() -> Data:
-    if folder := os.environ.get("DSTRAIN_TEST_DATA"):
-        return Data(
-            squad=f"{folder}/squad/train-v1.1.subset.json.gz",
-            bert_tokenizer=f"{folder}/tokenizers/bert-base-uncased",
-            text=f"{folder}/wikitext-2/wiki.train.tokens.gz",
-            gpt_tokenizer=f"{folder}/tokenizers/gpt2",
-            cifar=f"{folder}/cifar10",
-        )
-    return Data(
-        squad="data/squad/train-v1.1.json",
-        bert_tokenizer="google-bert/bert-base-uncased",
-        text="data/wikitext-2/wiki.train.tokens",
-        gpt_tokenizer="openai-community/gpt2",
-        cifar="data/cifar10",
-    )
-
-
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/check_gpu", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="run only the checks with these words")
@@ -102,8 +84,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--json", type=Path, help="write the timings here")
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    for field, default in dataclasses.asdict(default_data()).items():
-        parser.add_argument("--" + field.replace("_", "-"), default=default)
+    Data.add_options(parser)
     return parser
 
 
@@ -112,7 +93,7 @@ def main() -> int:
     options = parser.parse_intermixed_args()
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
-    data = Data(*(getattr(options, field.name) for field in dataclasses.fields(Data)))
+    data = Data.chosen_in(options)
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         runner = Runner(options.build, options.device, Path(scratch))

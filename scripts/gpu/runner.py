@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import threading
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,11 @@ def execute(command: list[Any], timeout_s: float = TIMEOUT_S) -> str:
     return result.stdout
 
 
+def launcher_for(ranks: int, folder: Path) -> list[Any]:
+    # Open MPI 4's launchers race to make one folder when they start together.
+    return ["env", f"TMPDIR={folder}", "mpirun", "-np", ranks] if ranks > 1 else []
+
+
 @dataclass(frozen=True)
 class Run:
     steps: list[Settings]
@@ -49,15 +55,24 @@ class Runner:
         estimate: Settings = json.loads(execute([*command, "plan", "--json", "--ranks", ranks]))
         return estimate
 
+    def prepare(self, settings: Settings, config: Path | None = None) -> None:
+        execute([*self._command(settings, config), "prepare"])
+
     def train(
-        self, settings: Settings, ranks: int = 1, config: Path | None = None, timeout_s: float = TIMEOUT_S
+        self,
+        settings: Settings,
+        ranks: int = 1,
+        config: Path | None = None,
+        timeout_s: float = TIMEOUT_S,
+        wrapper: Sequence[str] = (),
     ) -> Run:
-        """Checks that ask for the same run share it, from whatever thread."""
-        key = repr((sorted(settings.items()), ranks, config))
+        """Checks that ask for the same run share it, from whatever thread. `wrapper` starts the command."""
+        key = repr((sorted(settings.items()), ranks, config, wrapper))
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._runs:
                 with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-                    self._runs[key] = self._train_in(Path(folder), settings, ranks, config, timeout_s)
+                    launcher = [*wrapper, *launcher_for(ranks, Path(folder))]
+                    self._runs[key] = self._train_in(Path(folder), settings, launcher, config, timeout_s)
             return self._runs[key]
 
     def _command(self, settings: Settings, config: Path | None) -> list[Any]:
@@ -67,10 +82,8 @@ class Runner:
         return command
 
     def _train_in(
-        self, folder: Path, settings: Settings, ranks: int, config: Path | None, timeout_s: float
+        self, folder: Path, settings: Settings, launcher: list[Any], config: Path | None, timeout_s: float
     ) -> Run:
-        # Open MPI 4's launchers race to make one folder when they start together.
-        launcher = ["env", f"TMPDIR={folder}", "mpirun", "-np", ranks] if ranks > 1 else []
         execute([*launcher, *self._command(settings | {"train.output_dir": str(folder)}, config)], timeout_s)
         weights = folder / "model" / "model.safetensors"
         lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]

@@ -1,20 +1,20 @@
-"""Real jobs on real data, timed beside DeepSpeed."""
+"""The jobs that scripts/bench and scripts/check_gpu time, their data and their targets."""
 
-import importlib.util
+import argparse
+import dataclasses
+import gzip
 import json
-import statistics
-import sys
+import os
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from outcomes import Check, CheckFailedError, NotCheckedError, require
-from runner import REPO, Run, Runner, Settings, execute
+from runner import REPO, Settings
 
 MAIN_CONFIG = REPO / "configs" / "deepspeed_bsz24_config.json"
-PEER = REPO / "scripts" / "reference" / "time_deepspeed.py"
 
-# dstrain's names for each of the peer's models: at full size, and for the rehearsal.
+DEEPSPEED, COMPILED, PACKED = PEERS = ("deepspeed", "torch-compile", "torch-packed")
+
+# dstrain's names for each of the peers' models: at full size, and for the rehearsal.
 SIZES = {
     "bert": ("bert-large", "bert-tiny"),
     "gpt2": ("gpt2", "gpt-tiny"),
@@ -31,9 +31,38 @@ class Data:
     gpt_tokenizer: str
     cifar: str
 
+    @staticmethod
+    def add_options(parser: argparse.ArgumentParser) -> None:
+        for field, default in dataclasses.asdict(default_data()).items():
+            parser.add_argument("--" + field.replace("_", "-"), default=default)
+
+    @staticmethod
+    def chosen_in(options: argparse.Namespace) -> "Data":
+        return Data(*(getattr(options, field.name) for field in dataclasses.fields(Data)))
+
+
+def default_data() -> Data:
+    """The tests' data, found as scripts/test finds it, or else what scripts/download leaves."""
+    beside = REPO.parent / "shared" / "data"
+    if folder := os.environ.get("DSTRAIN_TEST_DATA", str(beside) if beside.is_dir() else ""):
+        return Data(
+            squad=f"{folder}/squad/train-v1.1.subset.json.gz",
+            bert_tokenizer=f"{folder}/tokenizers/bert-base-uncased",
+            text=f"{folder}/wikitext-2/wiki.train.tokens.gz",
+            gpt_tokenizer=f"{folder}/tokenizers/gpt2",
+            cifar=f"{folder}/cifar10",
+        )
+    return Data(
+        squad="data/squad/train-v1.1.json",
+        bert_tokenizer="google-bert/bert-base-uncased",
+        text="data/wikitext-2/wiki.train.tokens",
+        gpt_tokenizer="openai-community/gpt2",
+        cifar="data/cifar10",
+    )
+
 
 def job_for(model: str, data: Data, full_size: bool) -> Settings:
-    """What to lay over MAIN_CONFIG, which has Adam, clipping at 1 and fp16, to get the peer's model."""
+    """What to lay over MAIN_CONFIG, which has Adam, clipping at 1 and fp16, to get the peers' model."""
     full, tiny = SIZES[model]
     job: Settings = {"model.name": full} if full_size else {"model.name": tiny, "data.max_examples": 100}
     job["model.pretrained"] = False
@@ -46,111 +75,110 @@ def job_for(model: str, data: Data, full_size: bool) -> Settings:
     return job | {"data.train": data.cifar}
 
 
+def write_long_question(squad: Path, copy: Path, characters: int) -> None:
+    """SQuAD's first question, about all its paragraphs in a row. All its windows but the last are full."""
+    raw = squad.read_bytes()
+    articles = json.loads(gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw)["data"]
+    paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
+    context = " ".join(paragraph["context"] for paragraph in paragraphs)[:characters]
+    long = {"context": context, "qas": paragraphs[0]["qas"][:1]}
+    copy.write_text(json.dumps({"version": "1.1", "data": [{"paragraphs": [long]}]}))
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
     model: str
     micro_batch: int
-    steps: int
-    stage: int  # Of both. On one GPU, dstrain's stages cost the same unless it offloads or is forced.
-    speed_target: float
-    memory_limit: float = float("inf")
+    over_deepspeed: float  # The targets, as multiples of the peers' speed.
+    over_pytorch: float | None = None
+    peers: tuple[str, ...] = (DEEPSPEED,)
+    # dstrain's is the first, and DeepSpeed's the fastest. On one rank dstrain's all cost the same, unless it
+    # offloads or its collectives are forced on.
+    stages: tuple[int, ...] = (1, 0)
+    layers: int = 24
+    width: int = 1024
+    dtype: str = "fp16"
+    steps: int = 200
+    device: str = "cuda"
+    ranks: int = 1
+    memory_limit: float | None = None
     offloads: bool = False  # The optimizer, to the host.
+    forces_collectives: bool = False
+    has_full_windows: bool = False
+    compiles_to_graphs: bool = True
+    is_tiny: bool = False
 
+    def shrunk(self) -> "Workload":
+        """For a rehearsal, whose figures mean nothing."""
+        return replace(self, is_tiny=True, micro_batch=2, layers=2, width=64, steps=4, stages=self.stages[:1])
 
-WORKLOADS = [
-    Workload("bert-3", "bert", micro_batch=3, steps=200, stage=0, speed_target=5, memory_limit=11e9),
-    Workload("bert-24", "bert", micro_batch=24, steps=200, stage=1, speed_target=3),
-    Workload("bert-offload", "bert", micro_batch=24, steps=100, stage=2, speed_target=1.5, offloads=True),
-    Workload("gpt2", "gpt2", micro_batch=32, steps=40, stage=1, speed_target=1.3),
-    Workload("moe", "moe", micro_batch=16, steps=40, stage=2, speed_target=2),
-    Workload("resnet18", "resnet18", micro_batch=512, steps=200, stage=1, speed_target=2),
-]
-# Its target is over dstrain's own stage 0: a step may take 15% longer.
-STAGE_3 = Workload("bert-zero3", "bert", micro_batch=24, steps=200, stage=3, speed_target=1 / 1.15)
+    def shortened(self) -> "Workload":
+        return replace(self, steps=max(4, self.steps // 4), stages=self.stages[:1])
 
-
-def measure(run: Run) -> Settings:
-    # By the second half the loss scale has settled, and most shapes have their graph.
-    timed = [step["step_ms"] for step in run.steps[len(run.steps) // 2 :] if not step["skipped"]]
-    require(bool(timed), "every step of the second half was skipped")
-    return {
-        "device": run.summary["device_name"],
-        "step_ms": statistics.median(timed),
-        "first_step_s": run.summary["first_step_s"],
-        "peak_bytes": run.summary["peak_device_bytes"],
-    }
-
-
-def describe(timing: Settings) -> str:
-    return f"{timing['step_ms']:.2f} ms a step in {timing['peak_bytes'] / 1e9:.1f} GB"
-
-
-class Timer:
-    def __init__(self, runner: Runner, data: Data, json_file: Path | None) -> None:
-        self._runner = runner
-        self._data = data
-        self._json_file = json_file
-        self._rows: list[Settings] = []
-
-    def checks(self) -> list[Check]:
-        return [
-            *(Check(f"time/{each.name}", partial(self._time, each), alone=True) for each in WORKLOADS),
-            Check(f"time/{STAGE_3.name}", partial(self._time_against_stage_0, STAGE_3), alone=True),
-        ]
-
-    def _time_against_stage_0(self, workload: Workload) -> str:
-        own = self._record(workload, "dstrain", measure(self._train(workload, forces_collectives=True)))
-        plain = self._record(workload, "dstrain-stage0", measure(self._train(replace(workload, stage=0))))
-        ratio = plain["step_ms"] / own["step_ms"]
-        report = f"{describe(own)}; {ratio:.2f}x stage 0's {describe(plain)}"
-        if not self._runner.on_gpu:
-            raise NotCheckedError(f"{report}; the speed target needs a GPU")
-        return require(ratio >= workload.speed_target, f"{report}, target {workload.speed_target:.2f}x")
-
-    def _time(self, workload: Workload) -> str:
-        run = self._train(workload)
-        own = self._record(workload, "dstrain", measure(run))
-        report = (
-            f"{describe(own)}, first step at {own['first_step_s']:.1f} s, "
-            f"loss from {run.steps[0]['loss']:.2f} to {run.steps[-1]['loss']:.2f}"
-        )
-        require(own["peak_bytes"] <= workload.memory_limit, report)
-        if not self._runner.on_gpu or importlib.util.find_spec("deepspeed") is None:
-            raise NotCheckedError(f"{report}; the speed target needs DeepSpeed on this GPU")
-        options = ["--micro-batch", workload.micro_batch, "--stage", workload.stage]
-        if workload.offloads:
-            options.append("--offload")
-        try:
-            output = execute([sys.executable, PEER, workload.model, *options])
-        except CheckFailedError as error:
-            raise CheckFailedError(f"{report}; DeepSpeed failed with {error}") from error
-        # DeepSpeed and NCCL write their logs to the same stream.
-        result = next(line for line in reversed(output.splitlines()) if line.startswith('{"step_ms"'))
-        peer = self._record(workload, "deepspeed", json.loads(result))
-        ratio = peer["step_ms"] / own["step_ms"]
-        return require(
-            ratio >= workload.speed_target,
-            f"{report}; {ratio:.2f}x DeepSpeed's {describe(peer)}, target {workload.speed_target}x",
-        )
-
-    def _train(self, workload: Workload, forces_collectives: bool = False) -> Run:
-        on_gpu = self._runner.on_gpu
-        batch = workload.micro_batch if on_gpu else 2
-        settings = job_for(workload.model, self._data, full_size=on_gpu) | {
-            "train_batch_size": batch,
-            "train_micro_batch_size_per_gpu": batch,
-            "zero_optimization.stage": workload.stage,
-            "train.max_steps": workload.steps if on_gpu else 2,
-            "debug.force_collectives": forces_collectives,
+    def job(self, data: Data) -> Settings:
+        job = job_for(self.model, data, full_size=not self.is_tiny) | {
+            "train_batch_size": self.micro_batch * self.ranks,
+            "train_micro_batch_size_per_gpu": self.micro_batch,
+            "zero_optimization.stage": self.stages[0],
+            "train.max_steps": self.steps,
+            "train.save_every": 0,
+            "debug.force_collectives": self.forces_collectives,
+            "debug.mimic_gpu": self.device == "cuda",
         }
-        if workload.offloads:
-            settings["zero_optimization.offload_optimizer.device"] = "cpu"
-        return self._runner.train(settings, config=MAIN_CONFIG)
+        if self.model != "resnet18":
+            job |= {"model.layers": self.layers, "model.hidden": self.width, "model.heads": self.width // 64}
+            job["model.ffn"] = 4 * self.width
+        if self.is_tiny and self.model in ("gpt2", "moe"):
+            job["data.max_length"] = 32
+        if self.dtype == "fp32":
+            job |= {"fp16": None, "data_types.param_dtype": "fp32"}
+        if self.offloads:
+            job["zero_optimization.offload_optimizer.device"] = "cpu"
+        return job
 
-    def _record(self, workload: Workload, system: str, timing: Settings) -> Settings:
-        """Saves at once, so that a check which is cut short keeps what it has measured."""
-        self._rows.append({"workload": workload.name, "system": system} | timing)
-        if self._json_file:
-            self._json_file.write_text(json.dumps(self._rows, indent=2) + "\n")
-        return timing
+
+BERT = Workload("bert-24", "bert", micro_batch=24, over_deepspeed=3.5, over_pytorch=1.25, peers=PEERS)
+ZERO_BERT = replace(BERT, over_pytorch=None, peers=(DEEPSPEED,))
+GPT = Workload(
+    "gpt2", "gpt2", micro_batch=32, over_deepspeed=1.5, layers=12, width=768, dtype="bf16", steps=40
+)
+WORKLOADS = [
+    replace(
+        BERT,
+        name="bert-3",
+        micro_batch=3,
+        over_deepspeed=6,
+        over_pytorch=1.4,
+        stages=(0, 1),
+        memory_limit=11e9,
+    ),
+    BERT,
+    replace(BERT, name="bert-full", over_deepspeed=1.7, over_pytorch=1.2, has_full_windows=True),
+    replace(ZERO_BERT, name="bert-offload", over_deepspeed=2, stages=(2,), steps=100, offloads=True),
+    replace(ZERO_BERT, name="bert-zero3", over_deepspeed=10, stages=(3,), forces_collectives=True),
+    replace(GPT, over_pytorch=1.2, peers=(DEEPSPEED, COMPILED), compiles_to_graphs=False),
+    replace(GPT, name="moe", model="moe", micro_batch=16, over_deepspeed=2.7, stages=(2, 1)),
+    Workload(
+        "resnet18",
+        "resnet18",
+        512,
+        over_deepspeed=2.3,
+        over_pytorch=1.1,
+        peers=(DEEPSPEED, COMPILED),
+        width=64,
+    ),
+    Workload(
+        "cpu-bert",
+        "bert",
+        micro_batch=4,
+        over_deepspeed=2,
+        stages=(2,),
+        layers=4,
+        width=768,
+        dtype="fp32",
+        steps=40,
+        device="cpu",
+        ranks=2,
+    ),
+]

@@ -1,26 +1,36 @@
-"""The timed workloads' models in plain PyTorch, written for speed as a good user of DeepSpeed would.
+"""The timed workloads' models in plain PyTorch, written for speed as its best users would.
 
 Each takes the tensors of its `random_batch`, and returns the loss.
 """
 
 import importlib
+import itertools
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention.varlen import varlen_attn
 
 Batch = dict[str, Tensor]
+
+BERT_LENGTH = 384
+BERT_VOCABULARY = 30522
+
+
+def spread_lengths(size: int, mean: float) -> list[int]:
+    """Evenly on both sides of the mean."""
+    reach = min(mean / 2, BERT_LENGTH - mean)
+    return [round(mean + reach * (2 * index + 1 - size) / size) for index in range(size)]
 
 
 class Bert(nn.Module):
     """Transformers' own, padded to 384 tokens."""
 
-    LENGTH = 384
-
-    def __init__(self, layers: int, width: int) -> None:
+    def __init__(self, layers: int, width: int, lengths: list[int]) -> None:
         super().__init__()
         transformers = importlib.import_module("transformers")  # Seconds that the other models are spared.
+        self.lengths = lengths
         self.model = transformers.BertForQuestionAnswering(
             transformers.BertConfig(
                 num_hidden_layers=layers,
@@ -34,12 +44,75 @@ class Bert(nn.Module):
         return self.model(**batch).loss
 
     def random_batch(self, size: int) -> Batch:
-        lengths = torch.randint(80, 260, (size, 1))
+        lengths = torch.tensor(self.lengths)
+        batch = {
+            "input_ids": torch.randint(BERT_VOCABULARY, (size, BERT_LENGTH)),
+            "start_positions": lengths // 2,
+            "end_positions": lengths // 2 + 3,
+        }
+        if min(self.lengths) < BERT_LENGTH:  # Without a mask, attention takes its fastest kernel.
+            batch["attention_mask"] = (torch.arange(BERT_LENGTH) < lengths[:, None]).long()
+        return batch
+
+
+class PackedLayer(nn.Module):
+    def __init__(self, width: int, lengths: list[int]) -> None:
+        super().__init__()
+        self.lengths = lengths
+        self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width, 1e-12), nn.LayerNorm(width, 1e-12)
+        self.dropout = nn.Dropout(0.1)
+
+    def attend(self, qkv: Tensor, offsets: Tensor) -> Any:
+        """From [tokens, 3, heads, 64] to [tokens, heads, 64]. varlen_attn has no dropout or CPU kernel."""
+        if qkv.is_cuda:
+            q, k, v = qkv.unbind(1)
+            return varlen_attn(q, k, v, offsets, offsets, max(self.lengths), max(self.lengths))
+        samples = (part.permute(1, 2, 0, 3)[:, None] for part in torch.split(qkv, self.lengths))
+        return torch.cat(
+            [functional.scaled_dot_product_attention(*each)[0].transpose(0, 1) for each in samples]
+        )
+
+    def forward(self, x: Tensor, offsets: Tensor) -> Any:
+        context = self.attend(self.qkv(x).unflatten(1, (3, -1, 64)), offsets)
+        x = self.attention_norm(x + self.dropout(self.mix(context.flatten(1))))
+        return self.mlp_norm(x + self.dropout(self.mlp(x)))
+
+
+class PackedBert(nn.Module):
+    """BERT with its samples end to end. Only the logits are padded, for the softmax over each sample."""
+
+    def __init__(self, layers: int, width: int, lengths: list[int]) -> None:
+        super().__init__()
+        self.lengths = lengths
+        self.words, self.positions, self.types = (
+            nn.Embedding(rows, width) for rows in (BERT_VOCABULARY, 512, 2)
+        )
+        self.norm, self.dropout = nn.LayerNorm(width, 1e-12), nn.Dropout(0.1)
+        self.layers = nn.ModuleList(PackedLayer(width, lengths) for _ in range(layers))
+        self.head = nn.Linear(width, 2)
+
+    def forward(self, tokens: Tensor, offsets: Tensor, answers: Tensor) -> Tensor:
+        ids, types, positions, samples = tokens
+        x = self.dropout(self.norm(self.words(ids) + self.positions(positions) + self.types(types)))
+        for layer in self.layers:
+            x = layer(x, offsets)
+        logits = self.head(x).float()
+        padded = logits.new_full((len(answers), BERT_LENGTH, 2), -torch.inf)
+        return functional.cross_entropy(padded.index_put((samples, positions), logits), answers)
+
+    def random_batch(self, size: int) -> Batch:
+        lengths = torch.tensor(self.lengths)
+        positions = torch.cat([torch.arange(length) for length in self.lengths])
+        ids, samples = (
+            torch.randint(BERT_VOCABULARY, positions.shape),
+            torch.arange(size).repeat_interleave(lengths),
+        )
         return {
-            "input_ids": torch.randint(1000, 30000, (size, self.LENGTH)),
-            "attention_mask": (torch.arange(self.LENGTH) < lengths).long(),
-            "start_positions": lengths[:, 0] // 2,
-            "end_positions": lengths[:, 0] // 2 + 3,
+            "tokens": torch.stack([ids, torch.zeros_like(ids), positions, samples]),
+            "offsets": torch.tensor([0, *itertools.accumulate(self.lengths)], dtype=torch.int32),
+            "answers": torch.stack([lengths // 2, lengths // 2 + 3], 1),
         }
 
 

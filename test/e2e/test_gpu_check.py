@@ -34,11 +34,12 @@ def test_checks_are_chosen_by_the_words_of_their_names(dstrain, repo, build_dir)
         "moe/ranks/dropless",
         "moe/ranks/stage3",
         "time/bert-24",
+        "time/bert-full",
         "time/bert-offload",
+        "time/bert-zero3",
         "time/gpt2",
         "time/moe",
         "time/resnet18",
-        "time/bert-zero3",
     ]
     misspelt = check(dstrain, repo, build_dir, "moe", "resnett")
     assert misspelt.returncode == 2

@@ -1,0 +1,197 @@
+"""Times a peer's training step for scripts/bench, and writes the result as JSON. mpirun starts more ranks.
+
+All have Adam, fp32 master weights and moments, and clipping at 1. One random batch stays on the device, so
+no time goes to loading data.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from floor import measure_floor
+from peer_models import Batch, Bert, Gpt, PackedBert, ResNet18, spread_lengths
+from torch.amp.grad_scaler import GradScaler
+
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+LEARNING_RATE = 3e-5
+# A skipped step is a fast one, so the scale starts where none overflows.
+SCALE_POWER = 8
+WARM_UP_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Trainer:
+    step: Callable[[], None]
+    has_skipped: Callable[[], bool]
+
+
+def build(options: argparse.Namespace) -> tuple[torch.nn.Module, Batch]:
+    """For the floor, a dense GPT stands in for one with experts: at top-1 its products are the same."""
+    model: Bert | PackedBert | Gpt | ResNet18
+    if options.model == "bert":
+        family = PackedBert if options.system in ("torch-packed", "floor") else Bert
+        model = family(options.layers, options.width, spread_lengths(options.micro_batch, options.tokens))
+    elif options.model == "resnet18":
+        model = ResNet18(options.width)
+    else:
+        experts = 8 if options.model == "moe" and options.system != "floor" else 0
+        model = Gpt(options.layers, options.width, round(options.tokens), experts)
+    batch = model.random_batch(options.micro_batch)
+    return model.train(), {name: tensor.to(options.device) for name, tensor in batch.items()}
+
+
+def join_ranks(options: argparse.Namespace) -> None:
+    rank, ranks = (
+        int(os.environ.get(f"OMPI_COMM_WORLD_{name}", one)) for name, one in (("RANK", 0), ("SIZE", 1))
+    )
+    os.environ.update(
+        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks), DS_ACCELERATOR=options.device
+    )
+    if options.device == "cuda":  # DeepSpeed compiles its Adam on first use.
+        os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "{}.{}".format(*torch.cuda.get_device_capability()))
+    meeting_place = options.result.with_suffix(".ranks").absolute().as_uri()
+    backend = "nccl" if options.device == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, meeting_place, rank=rank, world_size=ranks)
+
+
+def deepspeed_config(options: argparse.Namespace) -> dict[str, Any]:
+    """Its own fused Adam on a GPU, its CPU Adam under offload, and PyTorch's fused one on the CPU."""
+    on_gpu = options.device == "cuda"
+    zero: dict[str, Any] = {"stage": options.stage}
+    if options.offload:
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": on_gpu}
+    adam = {"lr": LEARNING_RATE, "weight_decay": 0} | ({} if on_gpu else {"torch_adam": True, "fused": True})
+    return {
+        "train_micro_batch_size_per_gpu": options.micro_batch,
+        "optimizer": {"type": "AdamW", "params": adam},
+        "gradient_clipping": 1.0,
+        "bf16": {"enabled": options.dtype == "bf16"},
+        "fp16": {"enabled": options.dtype == "fp16", "initial_scale_power": SCALE_POWER},
+        "zero_optimization": zero,
+    }
+
+
+def deepspeed_trainer(options: argparse.Namespace) -> Trainer:
+    join_ranks(options)
+    deepspeed = importlib.import_module("deepspeed")
+    # Its shared-memory all-reduce serves only inference, and is slow to compile.
+    vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
+    model, batch = build(options)
+    config = deepspeed_config(options)
+    engine = deepspeed.initialize(model=model, model_parameters=list(model.parameters()), config=config)[0]
+
+    def step() -> None:
+        engine.backward(engine(**batch))
+        engine.step()
+
+    return Trainer(step, lambda: bool(engine.skipped_steps))
+
+
+def compiled_trainer(options: argparse.Namespace) -> Trainer:
+    """The fused optimizer skips on the device, so the host never waits for the scaler."""
+    model, batch = build(options)
+    model.to(options.device)
+    if options.model == "resnet18":
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if options.traces_only:
+        compiled = torch.compile(model, backend="aot_eager")
+    else:
+        compiled = torch.compile(model, mode="reduce-overhead" if options.graphs else None)
+    parameters = list(model.parameters())
+    optimizer = torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=0, fused=True)
+    scaler = GradScaler(options.device, 2.0**SCALE_POWER, enabled=options.dtype == "fp16")
+
+    def step() -> None:
+        torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+        with torch.autocast(options.device, DTYPES[options.dtype], enabled=options.dtype != "fp32"):
+            loss = compiled(**batch)
+        torch.autograd.backward(scaler.scale(loss))
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    return Trainer(step, lambda: scaler.is_enabled() and scaler.get_scale() < 2**SCALE_POWER)
+
+
+def time_steps(trainer: Trainer, count: int, on_gpu: bool) -> float:
+    began = time.perf_counter()
+    for _ in range(count):
+        trainer.step()
+    if on_gpu:
+        torch.cuda.synchronize()
+    return 1000 * (time.perf_counter() - began) / count
+
+
+def measure(trainer: Trainer, options: argparse.Namespace) -> dict[str, float]:
+    on_gpu = options.device == "cuda"
+    time_steps(trainer, 1, on_gpu)
+    first_step_s = time.time() - options.launched
+    time_steps(trainer, WARM_UP_STEPS if on_gpu else 1, on_gpu)  # Graphs are recorded in the next few steps.
+    step_ms = statistics.median(time_steps(trainer, options.steps, on_gpu) for _ in range(options.rounds))
+    if trainer.has_skipped():
+        raise SystemExit("a step overflowed and was skipped, so the time is not a fair one")
+    peak = (
+        torch.cuda.max_memory_reserved()
+        if on_gpu
+        else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    )
+    return {"step_ms": step_ms, "first_step_s": first_step_s, "peak_bytes": peak}
+
+
+def floor_of(options: argparse.Namespace) -> dict[str, float]:
+    """An update reads and writes the masters and both moments, and moves a gradient and 16-bit weights."""
+    model, batch = build(options)
+    model.to(options.device, DTYPES[options.dtype])
+    update_bytes = options.updated * (2 * 3 * 4 + 4)
+    return measure_floor(lambda: model(**batch).backward(), update_bytes, options.device == "cuda")
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("system", choices=["deepspeed", "torch-compile", "torch-packed", "floor"])
+    parser.add_argument("model", choices=["bert", "gpt2", "moe", "resnet18"])
+    parser.add_argument("result", type=Path)
+    parser.add_argument("--device", choices=["cuda", "cpu"], required=True)
+    parser.add_argument("--dtype", choices=DTYPES, required=True)
+    for name in ("layers", "width", "micro-batch"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--tokens", type=float, required=True, help="in a sample, on average")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=8, help="in a round")
+    parser.add_argument("--launched", type=float, default=time.time(), help="when, in Unix seconds")
+    parser.add_argument("--stage", type=int, default=0, help="DeepSpeed's")
+    parser.add_argument("--offload", action="store_true", help="keep DeepSpeed's optimizer on the host")
+    parser.add_argument("--graphs", action="store_true", help="compile to CUDA graphs")
+    parser.add_argument("--traces-only", action="store_true", help="compile no kernels, for a rehearsal")
+    parser.add_argument("--updated", type=int, default=0, help="the floor's parameters on one rank")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse()
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    if options.system == "floor":
+        result = floor_of(options)
+    else:
+        make_trainer = deepspeed_trainer if options.system == "deepspeed" else compiled_trainer
+        result = measure(make_trainer(options), options)
+    if os.environ.get("OMPI_COMM_WORLD_RANK", "0") == "0":
+        options.result.write_text(json.dumps(result))
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
