@@ -31,7 +31,7 @@ std::optional<int> parse_port(std::string_view text) {
   std::uint16_t port = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
   if (!text.empty() && (error != std::errc() || end != text.end()))
-    throw InputError("{} is \"{}\". Give a port up to 65535, or \"off\"", kPortVariable, text);
+    throw InputError(R"({} is "{}". Give a port up to 65535, or "off")", kPortVariable, text);
   return port;
 }
 
