@@ -53,18 +53,24 @@ Snapshot::Snapshot(const comm::World& world, const Job& job, Engine& engine, com
 
 void Snapshot::add_unit(zero::Unit& unit, int rank, bool is_staged) {
   const std::size_t first = manifest_.tensors.size();
-  for (const params::Segment& whole : unit.layout().segments_of_all_holdings())
-    manifest_.tensors.push_back(describe(whole, unit, manifest_.ranks));
+  const std::vector<params::Segment> wholes = unit.layout().segments_of_all_holdings();
+  manifest_.tensors.resize(first + wholes.size());
+  const std::span<checkpoint::SavedTensor> tensors = std::span(manifest_.tensors).subspan(first);
+  for (const params::Segment& whole : wholes) tensors[whole.number] = describe(whole, unit, manifest_.ranks);
   const zero::Share share(unit);
+  // This rank must write what the manifest will lead a reader to, and all of it. A resume is too late to
+  // learn.
+  const auto is_here = [&](const checkpoint::SavedTensor& saved) { return saved.slice_in(rank).has_value(); };
+  DS_ASSERT(std::ranges::count_if(tensors, is_here) == std::ssize(share.segments()));
   for (std::size_t array = 0; array <= (unit.trains() ? manifest_.moments.size() : 0); ++array) {
     Source source{.is_staged = is_staged};
     source.pour = [share, array](const Sink& sink) {
       share.visit(array, [&](const params::Segment& /*segment*/, const at::Tensor& values) { sink(values); });
     };
     for (const params::Segment& segment : share.segments()) {
-      const checkpoint::SavedTensor& saved = manifest_.tensors[first + segment.number];
+      const checkpoint::SavedTensor& saved = tensors[segment.number];
       const checkpoint::Slice slice{rank, segment.first_element, segment.count};
-      DS_ASSERT(saved.slice_in(rank) == slice);  // The manifest must lead a reader to what this rank writes.
+      DS_ASSERT(saved.slice_in(rank) == slice);
       if (array > 0 && !saved.has_moments) continue;
       entries_.push_back({checkpoint::key_of(array == 0 ? "" : manifest_.moments[array - 1], saved.name),
                           saved.shape_of(slice)});

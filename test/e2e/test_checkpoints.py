@@ -188,7 +188,7 @@ def test_hosts_that_do_not_share_the_folder_are_refused_before_training(dstrain)
 
 def test_without_locks_the_earlier_of_two_jobs_gives_way(dstrain):
     preload_faults(dstrain, DISK_LOCKLESS=1)
-    job = TINY | OUT | {"train.max_steps": 10**6, "steps_per_print": 0}
+    job = TINY | OUT | {"train.max_steps": 10**6, "steps_per_print": 10**6}
     with dstrain.start(dstrain.command_line([], job, None)) as first:
         try:
             while not first.stdout.readline().startswith("step "):
