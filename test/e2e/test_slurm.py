@@ -157,7 +157,7 @@ def test_a_cancelled_job_saves_and_stays_cancelled(slurm, dstrain, launcher):
     assert (job["JobState"], job["Restarts"]) == ("CANCELLED", "0"), log_of(dstrain)
     folder = dstrain.folder / JOB["train.output_dir"]
     summary = json.loads((folder / "summary.json").read_text())
-    assert re.search(r"interrupted by SIG(TERM|USR1)", log_of(dstrain))
+    assert summary["status"] == "interrupted"  # After SIGTERM, mpirun may pass no more output on.
     assert (folder / "checkpoints" / f"step-{summary['steps']}").is_dir()
 
 
