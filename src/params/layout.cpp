@@ -53,9 +53,15 @@ std::vector<Segment> Layout::segments_of_all_holdings() const {
   return all;
 }
 
+std::vector<Segment> Layout::segments_by_offset() const {
+  std::vector<Segment> all = segments_of_all_holdings();
+  std::ranges::sort(all, {}, &Segment::offset);
+  return all;
+}
+
 std::vector<Segment> Layout::segments(std::int64_t first, std::int64_t count) const {
   const std::int64_t holdings_before = holding_ ? holding_->first / holding_->count : 0;
-  return clip(segments_of_all_holdings(), holdings_before * size_ + first, count);
+  return clip(segments_by_offset(), holdings_before * size_ + first, count);
 }
 
 std::vector<Segment> clip(std::span<const Segment> segments, std::int64_t first, std::int64_t count) {

@@ -42,8 +42,10 @@ class Layout {
   [[nodiscard]] at::Tensor view(const at::Tensor& flat, std::size_t index) const;
   /// What lies in elements [first, first + count), in order, with offsets counted from `first`.
   [[nodiscard]] std::vector<Segment> segments(std::int64_t first, std::int64_t count) const;
-  /// Every tensor of the set, in order, within the buffers of all the holdings laid end to end.
+  /// Every tensor of the set, by number, within the buffers of all the holdings laid end to end.
   [[nodiscard]] std::vector<Segment> segments_of_all_holdings() const;
+  /// The same, in the order in which they lie there.
+  [[nodiscard]] std::vector<Segment> segments_by_offset() const;
 
  private:
   [[nodiscard]] std::span<const TensorSpec> held(const Param& param) const;
@@ -55,7 +57,8 @@ class Layout {
   std::int64_t size_ = 0;
 };
 
-/// What lies of `segments` in elements [first, first + count), with offsets counted from `first`.
+/// What lies of `segments`, which are sorted by offset, in elements [first, first + count), with offsets
+/// counted from `first`.
 std::vector<Segment> clip(std::span<const Segment> segments, std::int64_t first, std::int64_t count);
 
 /// Whether a tensor maps vectors to vectors: a weight matrix or a convolution's kernel, but no embedding.

@@ -140,7 +140,7 @@ void Unit::visit_masters(const std::function<void(const params::Segment&, std::s
   const std::int64_t shards = holdings.parts() * partition_.parts();
   const auto share =
       std::bit_floor<std::uint64_t>(std::max(params::kAlignment, piece_size(options_) / shards));
-  const std::vector<params::Segment> tensors = layout_.segments_of_all_holdings();
+  const std::vector<params::Segment> tensors = layout_.segments_by_offset();
   for (const Piece piece : cut_into_pieces(shard_size(), static_cast<std::int64_t>(share))) {
     const at::Tensor round = at::empty({shards * piece.count}, weights_->memory.options().dtype(at::kFloat));
     partition_.mine(holdings.mine(round)).copy_(peek(0, piece));
