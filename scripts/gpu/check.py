@@ -10,7 +10,9 @@ from functools import partial
 from pathlib import Path
 
 import comparisons
+import signs
 import memory
+import recovery
 import timing
 from outcomes import Check, require
 from runner import REPO, Runner, Settings, execute
@@ -50,6 +52,8 @@ def all_checks(runner: Runner, data: Data, json_file: Path | None) -> list[Check
         *(Check(name, partial(run_doctest, runner, program)) for name, program in programs.items()),
         *comparisons.checks(runner),
         Check("squad/loss-scale", partial(learn_from_too_high_a_scale, runner)),
+        *signs.checks(runner),
+        *recovery.checks(runner),
         *memory.checks(runner),
         *timing.checks(runner, data, json_file),
         Check("main-job", partial(start_main_job, runner, data), alone=True),

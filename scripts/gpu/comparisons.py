@@ -199,6 +199,30 @@ RECOMPUTATION = [
 ]
 
 
+def optimizer(kind: str) -> Settings:
+    return {"optimizer": {"type": kind, "params": {"lr": 0.0002}}}
+
+
+# Adaptive optimizers make full steps of rounding errors, as in a key's bias.
+FP32_ADAPTIVE = 1e-3
+OPTIMIZERS = [
+    *(
+        against_cpu(f"gpt/optimizer/{kind.lower()}", FP32 | optimizer(kind) | split(1, 1), FP32_ADAPTIVE)
+        for kind in ("Lamb", "Lion", "Adagrad", "Muon")
+    ),
+    *(
+        against_eager(f"gpt/eager/{kind.lower()}", BF16 | REPEATABLE | optimizer(kind) | split(2, 1), ranks=2)
+        for kind in ("Lamb", "Muon")
+    ),
+    *(
+        against_without(
+            f"gpt/offload/{kind.lower()}", offload("cpu"), FP32 | optimizer(kind) | split(3, 1), FP32_ADAPTIVE, 2
+        )
+        for kind in ("Lamb", "Muon")
+    ),
+]
+
+
 def agreement(first: Run, second: Run, tolerance: float) -> str:
     """With no tolerance, the final weights must be identical too."""
     require(not any(step["skipped"] for step in first.steps + second.steps), "a step was skipped")
@@ -222,5 +246,5 @@ def compare(runner: Runner, comparison: Comparison) -> str:
 
 
 def checks(runner: Runner) -> list[Check]:
-    comparisons = COMPARISONS + STAGE_3 + OFFLOAD + RECOMPUTATION
+    comparisons = COMPARISONS + STAGE_3 + OFFLOAD + RECOMPUTATION + OPTIMIZERS
     return [Check(comparison.name, partial(compare, runner, comparison)) for comparison in comparisons]

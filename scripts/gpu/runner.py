@@ -71,19 +71,20 @@ class Runner:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._runs:
                 with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-                    launcher = [*wrapper, *launcher_for(ranks, Path(folder))]
-                    self._runs[key] = self._train_in(Path(folder), settings, launcher, config, timeout_s)
+                    self._runs[key] = self.launch(Path(folder), settings, ranks, config, timeout_s, wrapper)
             return self._runs[key]
 
-    def _command(self, settings: Settings, config: Path | None) -> list[Any]:
-        command = [self.build / "dstrain", *(["--config", config] if config else [])]
-        for key, value in ({"train.device": self.device, "debug.mimic_gpu": True} | settings).items():
-            command += ["--set", f"{key}={json.dumps(value)}"]
-        return command
-
-    def _train_in(
-        self, folder: Path, settings: Settings, launcher: list[Any], config: Path | None, timeout_s: float
+    def launch(
+        self,
+        folder: Path,
+        settings: Settings,
+        ranks: int = 1,
+        config: Path | None = None,
+        timeout_s: float = TIMEOUT_S,
+        wrapper: Sequence[str] = (),
     ) -> Run:
+        """Trains into a folder of the caller's, which may hold a run to go on with."""
+        launcher = [*wrapper, *launcher_for(ranks, folder)]
         execute([*launcher, *self._command(settings | {"train.output_dir": str(folder)}, config)], timeout_s)
         weights = folder / "model" / "model.safetensors"
         lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
@@ -94,3 +95,9 @@ class Runner:
             if settings.get("train.deterministic")
             else None,
         )
+
+    def _command(self, settings: Settings, config: Path | None) -> list[Any]:
+        command = [self.build / "dstrain", *(["--config", config] if config else [])]
+        for key, value in ({"train.device": self.device, "debug.mimic_gpu": True} | settings).items():
+            command += ["--set", f"{key}={json.dumps(value)}"]
+        return command
