@@ -46,6 +46,16 @@ def start_main_job(runner: Runner, data: Data) -> str:
     return comparisons.agreement(eight, one, 2**-6)
 
 
+def run_smoke_matrix(runner: Runner) -> str:
+    command = [runner.build / "dstrain", "matrix", "--config", REPO / "configs" / "smoke_matrix.json"]
+    for setting in (f"train.device={runner.device}", f"matrix.junit={runner.scratch / 'matrix.xml'}"):
+        command += ["--set", setting]
+    began = time.monotonic()
+    execute(command, timeout_s=400)
+    seconds = time.monotonic() - began
+    return require(seconds < 120 or not runner.on_gpu, f"it passed in {seconds:.0f} s")
+
+
 def all_checks(runner: Runner, data: Data, json_file: Path | None) -> list[Check]:
     programs = {"kernels": "test_kernels_on_gpu", "ops": "test_ops"} if runner.on_gpu else {}
     return [
@@ -54,6 +64,7 @@ def all_checks(runner: Runner, data: Data, json_file: Path | None) -> list[Check
         Check("squad/loss-scale", partial(learn_from_too_high_a_scale, runner)),
         *signs.checks(runner),
         *recovery.checks(runner),
+        Check("matrix", partial(run_smoke_matrix, runner), alone=True),
         *memory.checks(runner),
         *timing.checks(runner, data, json_file),
         Check("main-job", partial(start_main_job, runner, data), alone=True),

@@ -9,7 +9,7 @@ from pathlib import Path
 from comparisons import ADAM, BF16, FP16, FP32, FP32_ADAPTIVE, MODELS, REPEATABLE, SPREAD, agreement, offload, split
 from signs import compressed
 from outcomes import Check, CheckFailedError, require
-from runner import REPO, Run, Runner, Settings, execute
+from runner import Run, Runner, Settings
 
 CASES: dict[str, tuple[Settings, int]] = {
     "squad": (FP16 | ADAM, 1),
@@ -57,20 +57,10 @@ def stop_a_rank(runner: Runner) -> str:
     raise CheckFailedError("the job finished, although a rank had stopped")
 
 
-def smoke_matrix(runner: Runner) -> str:
-    command = [runner.build / "dstrain", "matrix", "--config", REPO / "configs" / "smoke_matrix.json"]
-    command += ["--set", f"train.device={runner.device}", "--set", f"matrix.junit={runner.scratch / 'matrix.xml'}"]
-    began = time.monotonic()
-    execute(command, timeout_s=400)
-    seconds = time.monotonic() - began
-    return require(seconds < 120 or not runner.on_gpu, f"it passed in {seconds:.0f} s")
-
-
 def checks(runner: Runner) -> list[Check]:
     return [
-        *(Check(f"{model}/resume", partial(resume, runner, model)) for model in CASES),
-        Check("gpt/resume/cpu", partial(resume_on_cpu, runner)),
-        Check("watchdog", partial(stop_a_rank, runner), alone=True),
-        Check("save-stall", partial(stall, runner), alone=True),
-        Check("matrix", partial(smoke_matrix, runner), alone=True),
+        *(Check(f"recover/resume/{model}", partial(resume, runner, model)) for model in CASES),
+        Check("recover/resume/on-cpu", partial(resume_on_cpu, runner)),
+        Check("recover/watchdog", partial(stop_a_rank, runner), alone=True),
+        Check("recover/stall", partial(stall, runner), alone=True),
     ]
