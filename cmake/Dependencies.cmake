@@ -25,10 +25,9 @@ add_library(xxhash::headers INTERFACE IMPORTED)
 target_include_directories(xxhash::headers INTERFACE ${DSTRAIN_XXHASH_INCLUDE})
 
 # LibTorch's include folder may carry its own fmt, which would shadow the system's in some files only.
-# Every file gets the same copy, as headers.
+# Every file gets the same copy, which is compiled here.
 find_path(DSTRAIN_FMT_INCLUDE fmt/format.h HINTS ${DSTRAIN_TORCH_DIR}/include REQUIRED)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
 file(CREATE_LINK ${DSTRAIN_FMT_INCLUDE}/fmt ${PROJECT_BINARY_DIR}/include/fmt SYMBOLIC)
-add_library(fmt::headers INTERFACE IMPORTED)
-target_include_directories(fmt::headers INTERFACE ${PROJECT_BINARY_DIR}/include)
-target_compile_definitions(fmt::headers INTERFACE FMT_HEADER_ONLY)
+add_library(dstrain_fmt STATIC ${PROJECT_SOURCE_DIR}/src/base/fmt_library.cpp)
+target_include_directories(dstrain_fmt SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/include)

@@ -14,7 +14,14 @@ target_compile_options(dstrain_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<AND:$<BOOL:${DSTRAIN_WERROR}>,$<COMPILE_LANGUAGE:CXX>>:-Werror>"
   "$<$<AND:$<BOOL:${DSTRAIN_WERROR}>,$<COMPILE_LANGUAGE:CUDA>>:-Werror=all-warnings>")
-target_link_libraries(dstrain_options INTERFACE fmt::headers Threads::Threads)
+target_link_libraries(dstrain_options INTERFACE dstrain_fmt Threads::Threads)
+
+# For the libraries without tensors. clang-tidy does not read it, and so still finds a missing include.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/std_pch.cpp CONTENT "")
+add_library(dstrain_std_pch OBJECT ${PROJECT_BINARY_DIR}/std_pch.cpp)
+target_link_libraries(dstrain_std_pch PRIVATE dstrain_options)
+target_precompile_headers(dstrain_std_pch PRIVATE <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory>
+                          <optional> <set> <span> <vector> <fmt/ranges.h>)
 
 # ATen's headers take 10 seconds to parse, so they are compiled once for every target that uses tensors.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/torch_pch.cpp CONTENT "")
@@ -22,10 +29,14 @@ add_library(dstrain_torch_pch OBJECT ${PROJECT_BINARY_DIR}/torch_pch.cpp)
 target_link_libraries(dstrain_torch_pch PRIVATE dstrain_options torch::cpu)
 target_precompile_headers(dstrain_torch_pch PRIVATE <ATen/ATen.h> <fmt/format.h>)
 
+function(dstrain_use_pch target pch)
+  target_precompile_headers(${target} REUSE_FROM ${pch})
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>)
+endfunction()
+
 function(dstrain_use_torch target)
   target_link_libraries(${target} PUBLIC torch::cpu)
-  target_precompile_headers(${target} REUSE_FROM dstrain_torch_pch)
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+  dstrain_use_pch(${target} dstrain_torch_pch)
 endfunction()
 
 # dstrain_library(<name> [TORCH] SOURCES <file>... [USES <library>...]) defines dstrain_<name>.
@@ -35,6 +46,8 @@ function(dstrain_library name)
   target_link_libraries(dstrain_${name} PUBLIC dstrain_options ${arg_USES})
   if(arg_TORCH)
     dstrain_use_torch(dstrain_${name})
+  else()
+    dstrain_use_pch(dstrain_${name} dstrain_std_pch)
   endif()
 endfunction()
 

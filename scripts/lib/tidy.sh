@@ -10,7 +10,7 @@ tidy_units() {
     def path: "(\"[^\"]*\"|[^ ]+)";
     map(select((.file | ltrimstr($repo) | IN($ARGS.positional[])) and (.command | test("^[^ ]*nvcc ") | not)))
     | unique_by([.file, ([.command | scan(" -D[^ ]+")] | sort)])[]
-    | {directory, file, uses_torch: (.command | test("cmake_pch")), command: (.command
+    | {directory, file, uses_torch: (.command | test("dstrain_torch_pch")), command: (.command
         | gsub(" -include (\"[^\"]*cmake_pch[^\"]*\"|[^ ]*cmake_pch[^ ]*)| -o " + path; "")
         | gsub(" -(W|f(?!openmp))[^ ]+"; ""))}
   ' "$DSTRAIN_BUILD_DIR/compile_commands.json" --args "$@"
