@@ -25,7 +25,7 @@ install(FILES scripts/slurm/one_node.sbatch scripts/slurm/many_nodes.sbatch DEST
 install(FILES packaging/dstrain.bash DESTINATION share/bash-completion/completions RENAME dstrain)
 install(FILES README.md LICENSE DESTINATION share/doc/dstrain)
 install(FILES LICENSE DESTINATION share/doc/dstrain RENAME copyright)
-install(DIRECTORY docs DESTINATION share/doc/dstrain)
+install(DIRECTORY docs examples DESTINATION share/doc/dstrain)
 
 function(dstrain_install_link name script)
   install(CODE "
