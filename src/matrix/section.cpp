@@ -1,12 +1,12 @@
 #include "matrix/section.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/error.h"
 #include "config/keys.h"
 #include "config/layers.h"
-#include "matrix/trial.h"
 
 namespace dstrain::matrix {
 namespace {
@@ -16,7 +16,21 @@ using config::Report;
 using Kind = Node::Kind;
 
 constexpr std::size_t kMaxRows = 1000;
-constexpr std::int64_t kMaxUpdates = 1000;
+
+/// What would end a trial early, slow it down, or write outside its folder.
+constexpr auto kRemovedKeys = std::to_array<std::string_view>(
+    {"matrix", "train.epochs", "train.resume", "train.eval_every", "train.save_every_s", "train.keep_last",
+     "train.keep_every", "train.stop_after_step", "train.time_limit_s", "tensorboard", "csv_monitor",
+     "flops_profiler"});
+constexpr auto kReplacedKeys =
+    std::to_array<std::string_view>({"train.max_steps", "train.output_dir", "train.save_every", "data.eval"});
+
+bool is_set_by_trials(std::string_view key) {
+  const auto covers = [&](std::string_view own) {
+    return key == own || key.starts_with(std::string(own) + ".");
+  };
+  return std::ranges::any_of(kRemovedKeys, covers) || std::ranges::any_of(kReplacedKeys, covers);
+}
 
 /// Values, each with a dotted key for its name.
 using Choices = std::vector<Node>;
@@ -159,6 +173,16 @@ std::vector<Choices> combinations_of(const std::vector<Axis>& axes) {
   return rows;
 }
 
+Node layer_of(const Node& choice) {
+  if (choice.name == "extends") {
+    Report made_again_by_the_row;
+    return config::load_layers({}, std::array{override_of(choice.name, choice)}, made_again_by_the_row);
+  }
+  Node layer = Node::object();
+  layer.add_path(choice.name, choice);
+  return layer;
+}
+
 /// A row while it may still be excluded.
 class Draft {
  public:
@@ -169,11 +193,9 @@ class Draft {
     // A new type starts its section afresh, so it must come before the row's other keys there.
     std::ranges::stable_partition(choices_,
                                   [](const Node& choice) { return choice.name.ends_with(".type"); });
-    for (const Node& choice : choices_) {
-      Node layer = Node::object();
-      layer.add_path(choice.name, choice);
-      config::merge(merged_, std::move(layer));
-    }
+    // A file comes before both, or it would undo them.
+    std::ranges::stable_partition(choices_, [](const Node& choice) { return choice.name == "extends"; });
+    for (const Node& choice : choices_) config::merge(merged_, layer_of(choice));
   }
 
   /// Whether the config, with the row's values, has all those of `pattern`.
@@ -206,27 +228,25 @@ Options options_of(const Node* section, Report& report) {
            report);
     return options;
   }
-  const std::vector<std::string> keys = {"axes",  "include",   "exclude", "expect_reject",
-                                         "steps", "tolerance", "junit"};
+  const std::vector<std::string> keys = config::names_in("matrix");
   for (const Node& member : section->children) {
     if (std::ranges::count(keys, member.name) > 0) continue;
     report.error(member.place,
                  fmt::format("matrix has no key {}. {}It takes {}.", excerpt(Node::of_text(member.name)),
                              config::did_you_mean(member.name, keys), config::join(keys, " and ")));
   }
-  const auto take = [&](std::string_view key, const config::Rule& rule) -> std::optional<Node> {
+  const auto take = [&](std::string_view key) -> std::optional<Node> {
+    const std::string path = fmt::format("matrix.{}", key);
+    const config::Rule& rule = config::find_key(path)->rule;
     const Node* written = given(section, key);
     if (written == nullptr || written->is_auto()) return std::nullopt;
     std::optional<Node> value = coerce(rule, *written);
-    if (!value) refuse(*written, fmt::format("matrix.{}", key), describe(rule), report);
+    if (!value) refuse(*written, path, describe(rule), report);
     return value;
   };
-  using Type = config::Rule::Type;
-  if (const auto steps = take("steps", {.type = Type::kWhole, .min = 1, .max = kMaxUpdates}))
-    options.updates = steps->integer();
-  if (const auto tolerance = take("tolerance", {.type = Type::kReal, .min = 0}))
-    options.tolerance = tolerance->number;
-  if (const auto junit = take("junit", {.type = Type::kText})) options.junit = junit->text;
+  if (const auto steps = take("steps")) options.updates = steps->integer();
+  if (const auto tolerance = take("tolerance")) options.tolerance = tolerance->number;
+  if (const auto junit = take("junit")) options.junit = junit->text;
   return options;
 }
 
@@ -263,6 +283,14 @@ std::vector<Draft> draft_rows(const Node* section, const Node& base, Report& rep
 std::string override_of(std::string_view key, Node value) {
   config::escape_variables(value);
   return fmt::format("{}={}", key, to_line(value));
+}
+
+config::Request shortened(config::Request request, std::int64_t updates, const fs::path& folder) {
+  for (const std::string_view key : kRemovedKeys) request.overrides.push_back(override_of(key, Node()));
+  request.overrides.insert(request.overrides.end(), {fmt::format("train.max_steps={}", updates),
+                                                     override_of("train.output_dir", Node::of_text(folder)),
+                                                     "train.save_every=0", "data.eval=false"});
+  return request;
 }
 
 Options read_options(const config::Request& request) {

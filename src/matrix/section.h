@@ -39,4 +39,7 @@ Section read_section(const config::Request& request);
 /// The argument of a --set that gives `key` exactly this value.
 std::string override_of(std::string_view key, config::Node value);
 
+/// `request`, cut to `updates` steps that write nothing outside `folder`.
+config::Request shortened(config::Request request, std::int64_t updates, const fs::path& folder);
+
 }  // namespace dstrain::matrix

@@ -23,14 +23,6 @@ using Overrides = std::vector<std::string>;
 constexpr int kMostAttempts = 12;
 constexpr std::int64_t kMaxRecordBytes = std::int64_t{1} << 30U;
 
-/// What would end a trial early, slow it down, or write outside its folder.
-constexpr auto kRemovedKeys = std::to_array<std::string_view>(
-    {"matrix", "train.epochs", "train.resume", "train.eval_every", "train.save_every_s", "train.keep_last",
-     "train.keep_every", "train.stop_after_step", "train.time_limit_s", "tensorboard", "csv_monitor",
-     "flops_profiler"});
-constexpr auto kReplacedKeys =
-    std::to_array<std::string_view>({"train.max_steps", "train.output_dir", "train.save_every", "data.eval"});
-
 config::Request with(config::Request request, const Overrides& more) {
   request.overrides.insert(request.overrides.end(), more.begin(), more.end());
   return request;
@@ -230,20 +222,6 @@ std::vector<Layout> plain_layouts(const config::Zero& configured) {
 
 fs::path Trial::weights_file() const {
   return monitor::RunFolder::model_in(folder) / checkpoint::kWeightsFile;
-}
-
-bool is_set_by_trials(std::string_view key) {
-  const auto covers = [&](std::string_view own) {
-    return key == own || key.starts_with(std::string(own) + ".");
-  };
-  return std::ranges::any_of(kRemovedKeys, covers) || std::ranges::any_of(kReplacedKeys, covers);
-}
-
-config::Request shortened(config::Request request, std::int64_t updates, const fs::path& folder) {
-  for (const std::string_view key : kRemovedKeys) request.overrides.push_back(override_of(key, Node()));
-  return with(std::move(request), {fmt::format("train.max_steps={}", updates),
-                                   override_of("train.output_dir", Node::of_text(folder)),
-                                   "train.save_every=0", "data.eval=false"});
 }
 
 Trial run_trial(const comm::World& world, const config::Request& request, std::int64_t updates,

@@ -41,12 +41,6 @@ struct Trial {
   [[nodiscard]] fs::path weights_file() const;
 };
 
-/// Whether `run_trial` overrules this dotted key.
-bool is_set_by_trials(std::string_view key);
-
-/// `request`, cut to `updates` steps that write nothing outside `folder`.
-config::Request shortened(config::Request request, std::int64_t updates, const fs::path& folder);
-
 /// Trains `request` in `folder`, without a word, until `updates` updates have been applied. Throws what
 /// training does, and SystemError if the updates cannot be had or move no weight. Collective.
 Trial run_trial(const comm::World& world, const config::Request& request, std::int64_t updates,

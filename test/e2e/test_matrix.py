@@ -132,6 +132,14 @@ def test_a_rows_loss_is_that_of_training_and_a_tolerance_is_honoured(dstrain):
     assert (first.result, second.result) == ("ok", "FAILED")
 
 
+def test_a_rows_file_comes_before_its_other_values_and_patterns_see_it(dstrain):
+    (dstrain.folder / "a.json").write_text('{"optimizer": {"params": {"lr": 1e-3}}, "train": {"seed": 1}}')
+    (dstrain.folder / "b.json").write_text('{"train": {"seed": 2}}')
+    axes = {"optimizer.params.lr": [1e-3, 1e-2], "extends": ["a.json", "b.json"]}
+    first, second = rows_of(run_matrix(dstrain, {"axes": axes, "exclude": [{"train.seed": 2}]}))
+    assert first.loss != second.loss
+
+
 def test_mistakes_in_the_section_are_listed_together_before_any_row_runs(dstrain):
     section = {
         "axes": {"zero_optimisation.stage": [1], "train.seed": 3, "train.max_steps": [1], MICRO: []},

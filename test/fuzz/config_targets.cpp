@@ -4,6 +4,7 @@
 #include "config/keys.h"
 #include "config/settings.h"
 #include "fuzz/targets.h"
+#include "matrix/section.h"
 #include "plan/limits.h"
 
 namespace dstrain::fuzz {
@@ -67,14 +68,38 @@ std::vector<std::string> config_seeds() {
   return seeds;
 }
 
-void run_size(std::string_view input) { DS_ASSERT(plan::parse_size(input, "--device-memory") > 0); }
+void run_matrix(std::string_view input) {
+  if (input.find("extends") != std::string_view::npos)
+    throw InputError("it would read a file of the machine's");
+  for (const matrix::Row& row : matrix::read_section({.files = {as_file(input, "matrix.json")}}).rows)
+    DS_ASSERT(!row.name.empty() && row.name.find('\n') == std::string::npos);
+}
 
-std::vector<std::string> size_seeds() { return {"11GB", "80 GiB", "1.5t", "2e9"}; }
+std::vector<std::string> matrix_seeds() {
+  return {
+      R"({"matrix": {"axes": {"zero_optimization.stage": [1, 2], "mode": [{"fp16.enabled": true}, {"optimizer.type": "SGD"}]},
+      "exclude": [{"fp16": {"enabled": true}}], "include": [{"train.seed": "$${a}"}], "expect_reject": [{"colour": 1}],
+      "steps": 3, "tolerance": 1e-3, "junit": "a.xml"}})"};
+}
+
+/// A size, then a link's speed.
+void run_size(std::string_view input) {
+  const std::vector<std::string_view> parts = parts_of(input, 2);
+  DS_ASSERT(plan::parse_size(parts[0], "--device-memory") > 0 &&
+            plan::parse_rate(parts[1], "--link-speed") > 0);
+}
+
+std::vector<std::string> size_seeds() {
+  return {joined({"11GB", "200mbit"}), joined({"80 GiB", "25GB/s"}), joined({"1.5t", "100 Gbps"}),
+          joined({"2e9", "1e9b"})};
+}
 
 }  // namespace
 
 std::vector<Target> config_targets() {
-  return {{"config", run_config, config_seeds}, {"size", run_size, size_seeds}};
+  return {{"config", run_config, config_seeds},
+          {"matrix", run_matrix, matrix_seeds},
+          {"size", run_size, size_seeds}};
 }
 
 }  // namespace dstrain::fuzz
