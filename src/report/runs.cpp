@@ -20,13 +20,22 @@ constexpr std::size_t kMostRuns = 64;
 constexpr std::int64_t kLargestFile = 4 << 20;
 constexpr int kDeepest = 32;
 
+bool has_begun(const fs::path& folder) {
+  std::error_code unreadable;
+  return fs::is_regular_file(folder / kMetrics, unreadable);
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_directory(path, unreadable);
+}
+
 void require_run(const fs::path& folder) {
+  if (has_begun(folder)) return;
   std::error_code error;
-  if (fs::is_regular_file(folder / kMetrics, error)) return;
-  if (!fs::is_directory(folder, error))
+  if (!is_folder(folder))
     throw InputError("{} is not a folder. Name a run's train.output_dir", folder.string());
-  const auto is_run = [&](const fs::path& inner) { return fs::exists(inner / kMetrics, error); };
-  if (std::ranges::any_of(fs::directory_iterator(folder, error), is_run)) {
+  if (std::ranges::any_of(fs::directory_iterator(folder, error), has_begun)) {
     throw InputError("{} is not a run, but holds some. Name them, as in {}", folder.string(),
                      (folder / "*").string());
   }
@@ -108,6 +117,10 @@ Json read_runs(std::span<const fs::path> folders) {
   std::vector<fs::path> given;
   std::vector<fs::path> paths;
   for (const fs::path& folder : folders) {
+    if (!has_begun(folder) && std::ranges::any_of(folders, has_begun) && is_folder(folder)) {
+      log::warn("{} is left out, because its run has not begun to train", folder.string());
+      continue;
+    }
     require_run(folder);
     if (std::ranges::count(paths, fs::canonical(folder)) > 0) continue;
     given.push_back(folder);
