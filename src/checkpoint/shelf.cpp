@@ -78,7 +78,7 @@ std::vector<std::int64_t> expendable(std::span<const std::int64_t> steps, const 
       std::ranges::find_if(steps, [&](std::int64_t step) { return step < retention.proven_before; });
   std::vector<std::int64_t> unwanted;
   for (auto step = steps.begin(); step != steps.end(); ++step) {
-    const bool is_recent = step - steps.begin() < retention.keep_last;
+    const bool is_recent = retention.keep_last == 0 || step - steps.begin() < retention.keep_last;
     const bool is_milestone = retention.keep_every > 0 && *step > 0 && *step % retention.keep_every == 0;
     if (!is_recent && !is_milestone && step != proven) unwanted.push_back(*step);
   }

@@ -38,7 +38,7 @@ class Shelf {
 };
 
 struct Retention {
-  std::int64_t keep_last = 1;
+  std::int64_t keep_last = 1;  ///< 0: all.
   std::int64_t keep_every = 0;
   /// Checkpoints before this step have weights that went on to work. The newest of them stays, since later
   /// ones may yet turn out to be ruined.

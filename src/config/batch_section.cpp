@@ -11,7 +11,6 @@ namespace {
 constexpr std::string_view kGlobal = "train_batch_size";
 constexpr std::string_view kMicro = "train_micro_batch_size_per_gpu";
 constexpr std::string_view kAccumulation = "gradient_accumulation_steps";
-constexpr std::string_view kWrittenFor = "train.resolved_for_ranks";
 
 /// The few of the ascending `choices` that lie around `wanted`, as "2, 4 or 8".
 std::string around(const std::vector<std::int64_t>& choices, std::int64_t wanted) {

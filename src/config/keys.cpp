@@ -185,7 +185,7 @@ void add_job_keys(Table& t) {
   t.honoured("save_every", whole(0, kMaxSteps), "", "Steps between checkpoints; 0 turns checkpoints off");
   t.honoured("save_every_s", real(0, kMaxSeconds), "1800",
              "Seconds between checkpoints; 0, the default beside save_every, for none by time");
-  t.honoured("keep_last", whole(1, kMaxSteps), "2", "How many of the newest checkpoints are kept");
+  t.honoured("keep_last", whole(0, kMaxSteps), "2", "How many of the newest checkpoints are kept; 0 for all");
   t.honoured("keep_every", whole(0, kMaxSteps), "0", "Checkpoints at multiples of this step are kept too");
   t.experiment("init_from", text(), "", "A checkpoint whose weights and optimizer state start this run");
   t.honoured("stop_after_step", whole(0, kMaxSteps), "0", "Save and exit 0 after this step; 0 for never");
@@ -215,8 +215,8 @@ void add_step_keys(Table& t) {
   t.honoured("gradient_accumulation_steps", whole(1, 1e6), "1", "Passes of each rank in a step; derived where the other two are given");
   t.experiment("gradient_clipping", real(0, 1e30), "1", "Limit on the global gradient norm; 0 for none");
   t.honoured("steps_per_print", whole(1), "10", "Steps between log lines");
-  t.no_effect("prescale_gradients", flag(), "The loss is already divided by the whole batch, so a sum over ranks cannot grow");
-  t.no_effect("gradient_predivide_factor", positive(kMaxRate), "The loss is already divided by the whole batch, so a sum over ranks cannot grow");
+  t.no_effect("prescale_gradients gradient_predivide_factor", anything(),
+              "The loss is already divided by the whole batch, so a sum over ranks cannot grow");
   t.no_effect("sparse_gradients disable_allgather allgather_size seq_parallel_communication_data_type", anything(),
               "Tunes DeepSpeed's collectives");
   t.no_effect("use_data_before_expert_parallelism", flag(), "Consecutive ranks always share a set of experts");
@@ -262,7 +262,7 @@ void add_precision_keys(Table& t) {
   t.honoured("enabled", flag(), "false", "Apex's mixed precision, which is taken as fp16.enabled").as_old_spelling();
   t.honoured("opt_level", one_of("O0 O1 O2"), "O1", "O0 is fp32; the others are fp16").but_not("O3").as_old_spelling();
   t.honoured("loss_scale", or_word("dynamic", positive(kMaxLossScale)), "dynamic", "Taken as fp16.loss_scale").as_old_spelling();
-  t.no_effect("master_weights keep_batchnorm_fp32", flag(), "Master weights and BatchNorm statistics are always fp32");
+  t.no_effect("master_weights keep_batchnorm_fp32", anything(), "Master weights and BatchNorm statistics are always fp32");
   t.no_effect("patch_torch_functions cast_model_outputs num_losses verbosity", anything(), "Tunes Apex");
 
   t.section("torch_autocast");
@@ -444,13 +444,13 @@ void add_monitor_keys(Table& t) {
   t.honoured("verbose", flag(), "false", "Report them as the run goes, not only at its end");
   t.honoured("prof_all", flag(), "true", "false reports only the kinds in prof_ops");
   t.honoured("prof_ops", list(Rule::Count::kAny, text()), "[]", "Kinds of collective, under DeepSpeed's names");
-  t.no_effect("debug", flag(), "Adds Python callers to DeepSpeed's log");
+  t.no_effect("debug", anything(), "Adds Python callers to DeepSpeed's log");
   t.section("flops_profiler");
   t.honoured("enabled", flag(), "false", "Report the FLOPs of a step, and the rate achieved");
   t.honoured("profile_step", whole(0, kMaxSteps), "1", "Steps before the one that is reported");
   t.honoured("detailed", flag(), "true", "Add a table by block");
   t.honoured("output_file", any_text(), "", "A file that the report is added to; else the log");
-  t.no_effect("module_depth top_modules recompute_fwd_factor", number(), "Tunes DeepSpeed's profiler");
+  t.no_effect("module_depth top_modules recompute_fwd_factor", anything(), "Tunes DeepSpeed's profiler");
   t.section("");
   t.honoured("wall_clock_breakdown", flag(), "false", "Time each phase of a step");
   t.no_output("memory_breakdown", flag(), "false", "a breakdown of memory");
@@ -539,7 +539,7 @@ std::vector<std::string> names_in(std::string_view section) {
 
 bool is_strict(std::string_view section) {
   return std::ranges::any_of(
-      words("model data train matrix debug fp16 bf16 zero_optimization optimizer.params "
+      words("model data train debug fp16 bf16 zero_optimization optimizer.params "
             "scheduler.params tensorboard csv_monitor wandb comet comms_logger"),
       [&](const std::string& strict) { return section == strict || section.starts_with(strict + "."); });
 }

@@ -63,8 +63,9 @@ Wish read_wish(Values& values) {
   return wishes.empty() ? Wish() : wishes.front();
 }
 
-/// Among the sections that are "auto": the one that param_dtype names, else bf16, else fp16.
-Wish choose_precision(Values& values) {
+/// Among the sections that are "auto": the one that param_dtype names, else bf16, else fp16. An "auto" amp or
+/// torch_autocast is off, as it is by default in Transformers, unless ZeRO would then have no precision.
+Wish choose_precision(Values& values, const Zero& zero) {
   if (const Node* stated = values.stated(kParamDType)) {
     const DType dtype = dtype_of(*stated);
     if (dtype == DType::kFloat32) return {};
@@ -72,6 +73,7 @@ Wish choose_precision(Values& values) {
   }
   if (values.is_auto(kBf16)) return {DType::kBFloat16, kBf16};
   if (values.is_auto(kFp16)) return {DType::kFloat16, kFp16};
+  if (zero.stage == 0) return {};
   if (values.is_auto(kAutocast)) return {autocast_dtype(values), kAutocast};
   return values.is_auto(kAmp) ? Wish{amp_dtype(values), kAmp} : Wish();
 }
@@ -169,12 +171,23 @@ LossScale read_loss_scale(Values& values, const Wish& wish) {
   return scale;
 }
 
+DType read_accumulation(Values& values, DType parameters) {
+  constexpr std::string_view kKey = "data_types.grad_accum_dtype";
+  const DType dtype = dtype_of(values.take(kKey));
+  if (dtype != DType::kFloat32 && dtype != parameters) {
+    values.warn(kKey, fmt::format("but backward cannot write that from {} weights. Gradients add up in fp32 "
+                                  "unless ZeRO shards them.",
+                                  name_of(parameters)));
+  }
+  return dtype;
+}
+
 }  // namespace
 
 Precision read_precision(Values& values, const Zero& zero, const std::optional<EarlierRun>& earlier) {
   Wish wish = read_wish(values);
   const bool is_open = wish.key.empty();
-  if (is_open) wish = choose_precision(values);
+  if (is_open) wish = choose_precision(values, zero);
   const bool is_kept =
       is_open && earlier && earlier->precision != wish.dtype && leaves_room_for(values, earlier->precision);
   if (is_kept) {
@@ -190,7 +203,7 @@ Precision read_precision(Values& values, const Zero& zero, const std::optional<E
   }
   return {
       .parameters = wish.dtype,
-      .accumulation = dtype_of(values.take("data_types.grad_accum_dtype")),
+      .accumulation = read_accumulation(values, wish.dtype),
       .communication =
           dtype_of(values.take_or("communication_data_type", node_of(wish.dtype), "follows fp16 and bf16")),
       .loss_scale = wish.dtype == DType::kFloat16 ? read_loss_scale(values, wish) : LossScale(),

@@ -52,7 +52,7 @@ Resolution resolve(const Inputs& inputs, Report& report) {
   config.optimizer = read_optimizer(values);
   config.compression = read_compression(values, config.optimizer, config.zero, config.train.steps);
   config.schedule = read_schedule(values, config.optimizer, config.train.steps, inputs.earlier);
-  config.checkpoints = read_checkpoints(values);
+  config.checkpoints = read_checkpoints(values, inputs.ranks_share_folder);
   config.gradient_clipping = values.take("gradient_clipping").number;
   config.steps_per_print = values.take("steps_per_print").integer();
   config.debug = read_debug(values, inputs.ranks);

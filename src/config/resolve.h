@@ -22,6 +22,7 @@ struct Inputs {
   std::optional<EarlierRun> earlier;
   std::optional<Weights> weights;
   bool weights_have_tokenizer = true;
+  bool ranks_share_folder = true;
   std::optional<std::int64_t> training_samples;
   std::optional<std::int64_t> fitted_micro_batch;
   /// The fingerprint from before launch, which names the run's folder whatever is learnt later.

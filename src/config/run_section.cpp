@@ -94,9 +94,13 @@ Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t>
   return train;
 }
 
-Checkpoints read_checkpoints(Values& values) {
+Checkpoints read_checkpoints(Values& values, bool ranks_share_folder) {
   constexpr std::string_view kSteps = "train.save_every";
   constexpr std::string_view kSeconds = "train.save_every_s";
+  if (!ranks_share_folder) {
+    values.derive(kSteps, Node::of_whole(0), "the ranks do not share train.output_dir");
+    return {.enabled = false};
+  }
   const std::optional<std::int64_t> steps = values.take(kSteps).whole;
   if (steps == 0) {
     if (const Node* seconds = values.given(kSeconds); seconds != nullptr && seconds->number > 0) {

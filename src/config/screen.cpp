@@ -81,6 +81,18 @@ bool is_switched_on(const Key& key, const Node& value) {
   });
 }
 
+/// Whether a key of `section` may fall back to its default, because training is the same whatever it is.
+bool is_harmless(std::string_view section, const Node& object, std::string_view name) {
+  constexpr std::array kMonitors = {"tensorboard", "csv_monitor", "comms_logger", "flops_profiler"};
+  if (name == "enabled") return false;
+  if (std::ranges::count(kMonitors, section) > 0) return true;
+  if (section != "amp" && section != "torch_autocast") return false;
+  const Node* enabled = object.find("enabled");
+  const std::optional<Node> flag =
+      enabled != nullptr ? coerce({.type = Rule::Type::kFlag}, *enabled) : Node();
+  return !flag || !flag->flag;
+}
+
 class Screener {
  public:
   Screener(bool strict, Report& report) : strict_(strict), report_(report) {}
@@ -101,7 +113,7 @@ class Screener {
       } else if (member.is(Kind::kNull) || left_to_recipe) {
         continue;
       } else if (const Key* key = find_key(path)) {
-        visit_key(*key, member);
+        visit_key(*key, member, is_harmless(section, object, member.name));
       } else if (member.is(Kind::kObject)) {
         visit_section(path, member);
       } else {
@@ -125,8 +137,13 @@ class Screener {
     result_.unknown.push_back(path);
   }
 
-  void visit_key(const Key& key, const Node& written) {
+  void visit_key(const Key& key, const Node& written, bool may_fall_back) {
     const std::optional<Node> value = written.is_auto() ? written : coerce(key.rule, written);
+    if (!value && may_fall_back) {
+      report_.warn(written.place, fmt::format("{} is {}, and is ignored, because it must be {}.", key.path,
+                                              excerpt(written), describe(key.rule)));
+      return;
+    }
     if (!value) {
       refuse_value(key, written);
       return;

@@ -21,6 +21,8 @@ constexpr std::string_view kMlmTask = "mlm";
 constexpr std::string_view kLmTask = "lm";
 constexpr std::string_view kClassifyTask = "classify";
 
+constexpr std::string_view kWrittenFor = "train.resolved_for_ranks";
+
 struct Weights {
   ModelSizes sizes;
   std::string source;
@@ -90,7 +92,7 @@ Schedule read_schedule(Values& values, const Optimizer& optimizer, std::int64_t 
 /// All but `output_dir`, which follows from the other sections.
 Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t> samples);
 
-Checkpoints read_checkpoints(Values& values);
+Checkpoints read_checkpoints(Values& values, bool ranks_share_folder);
 
 Monitors read_monitors(Values& values, const Train& train);
 

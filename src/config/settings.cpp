@@ -16,7 +16,6 @@ namespace {
 constexpr std::int64_t kMaxRanks = 1'000'000;
 constexpr std::string_view kSteps = "train.max_steps";
 constexpr std::string_view kWarmupSteps = "scheduler.params.warmup_num_steps";
-constexpr std::string_view kWrittenFor = "train.resolved_for_ranks";
 
 /// A list of one reads better as its item, and means the same.
 Node as_written(const Node& value) {
@@ -210,6 +209,12 @@ void Settings::adopt_model_sizes(const ModelSizes& sizes, const std::string& sou
 void Settings::do_without_weights_tokenizer() {
   Inputs inputs = state_->inputs;
   inputs.weights_have_tokenizer = false;
+  state_->update(std::move(inputs));
+}
+
+void Settings::do_without_checkpoints() {
+  Inputs inputs = state_->inputs;
+  inputs.ranks_share_folder = false;
   state_->update(std::move(inputs));
 }
 

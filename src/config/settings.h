@@ -81,6 +81,8 @@ class Settings {
 
   /// Says that model.pretrained has no tokenizer, so that the recipe's or the synthetic task's is used.
   void do_without_weights_tokenizer();
+  /// Says that some rank does not see train.output_dir, so that no checkpoint can be written.
+  void do_without_checkpoints();
 
   /// Whether the micro-batch size was left "auto" with more than one to choose from. Until `set_micro_batch`,
   /// `config()` has the largest: a rank's whole share of the batch.

@@ -29,16 +29,10 @@ std::string inside(const std::string& section, const std::string& members) {
 
 /// What the user is told about an unknown key. Sections in which DeepSpeed or dstrain refuses one must fail.
 std::string complaint_about(const std::string& section, const std::string& name) {
-  static const std::set<std::string> kLenient = {"",
-                                                 "aio",
-                                                 "activation_checkpointing",
-                                                 "checkpoint",
-                                                 "data_types",
-                                                 "flops_profiler",
-                                                 "optimizer",
-                                                 "scheduler",
-                                                 "amp",
-                                                 "torch_autocast"};
+  static const std::set<std::string> kLenient = {"",           "aio",           "activation_checkpointing",
+                                                 "checkpoint", "data_types",    "flops_profiler",
+                                                 "matrix",     "optimizer",     "scheduler",
+                                                 "amp",        "torch_autocast"};
   const std::string text = inside(section, '"' + name + "\": 1");
   if (!kLenient.contains(section)) return error_of(text);
   CHECK_CONTAINS(error_of(text, {}, 1, /*strict=*/true), name + " is 1, but there is no such key");
@@ -63,6 +57,13 @@ std::vector<std::string> owner_of(const Key& key, std::size_t type = 0) {
 std::vector<std::string> with(std::vector<std::string> overrides, const std::string& more) {
   overrides.push_back(more);
   return overrides;
+}
+
+/// Whether training is the same whatever the key's value, as long as its section is not enabled.
+bool is_harmless(const Key& key) {
+  static const std::set<std::string> kSections = {"tensorboard",    "csv_monitor", "comms_logger",
+                                                  "flops_profiler", "amp",         "torch_autocast"};
+  return kSections.contains(section_of(key.path)) && name_of(key.path) != "enabled";
 }
 
 TEST_CASE("the table has each key once, described") {
@@ -245,7 +246,8 @@ TEST_CASE("an honoured key that this config does not use is listed as having no 
 TEST_CASE("every unsupported key is an error when on and accepted when off") {
   for (const Key& key : all_keys()) {
     for (const std::string& value : key.unsupported_values) {
-      CHECK_CONTAINS(error_of("{}", {key.path + "=" + value}), "which dstrain does not support");
+      CHECK_CONTAINS(error_of(R"({"amp": {"enabled": true}})", {key.path + "=" + value}),
+                     "which dstrain does not support");
     }
     if (key.key_class != Class::kUnsupported) continue;
     CHECK_CONTAINS(error_of("{}", with(owner_of(key), key.path + "=" + switched_on(key))),
@@ -266,7 +268,14 @@ TEST_CASE("every key takes \"auto\", and refuses a value of another type") {
     CAPTURE(key.path);
     if (name_of(key.path) != "enabled") CHECK(config_of("{}", {key.path + "=auto"}) == plain);
     if (key.rule.type == Rule::Type::kAny) continue;
-    CHECK_CONTAINS(error_of("{}", {key.path + "=[[]]"}), key.path + " is [[]], but it must be ");
+    const std::string wrong = key.path + "=[[]]";
+    if (!is_harmless(key)) {
+      CHECK_CONTAINS(error_of("{}", {wrong}), key.path + " is [[]], but it must be ");
+      continue;
+    }
+    const Settings lenient = settings_of("{}", {wrong});
+    CHECK_CONTAINS(joined(lenient.warnings()), key.path + " is [[]], and is ignored, because it must be ");
+    CHECK(lenient.config() == plain);
   }
 }
 

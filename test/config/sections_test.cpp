@@ -76,7 +76,8 @@ TEST_CASE("amp and torch_autocast are the precision that they ask for") {
   const Config bf16 = config_of("bf16: {enabled: true}");
   for (const auto& [text, expected] : std::vector<std::pair<std::string, Config>>{
            {"amp: {enabled: true, opt_level: 'O2', loss_scale: 'dynamic'}, fp16: {enabled: false}", fp16},
-           {"amp: {enabled: 'auto', opt_level: 'auto'}", fp16},
+           {"amp: {enabled: 'auto', opt_level: 'auto'}", config_of("{}")},
+           {"amp: {enabled: false, opt_level: 'O3', loss_scale: 0}", config_of("{}")},
            {"amp: {enabled: 'auto'}, bf16: {enabled: 'auto'}", bf16},
            {"amp: {enabled: true}, bf16: {enabled: 'auto'}", fp16},
            {"amp: {enabled: true, opt_level: 'O0'}", config_of("{}")},
@@ -91,6 +92,7 @@ TEST_CASE("amp and torch_autocast are the precision that they ask for") {
     CHECK(settings.config() == expected);
     CHECK(config_of(settings.to_json()) == expected);
   }
+  CHECK(config_of("amp: {enabled: 'auto'}, zero_optimization: {stage: 1}").precision == fp16.precision);
   CHECK(config_of("torch_autocast: {enabled: true}, zero_optimization: {stage: 3}").zero.stage == 3);
   CHECK_CONTAINS(error_of("amp: {enabled: true}, bf16: {enabled: true}"), "cannot use both bf16 and fp16");
   CHECK_CONTAINS(error_of("amp: {enabled: true, opt_level: 'O3'}"), "which dstrain does not support");
