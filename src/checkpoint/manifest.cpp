@@ -40,6 +40,7 @@ constexpr auto kReals = std::to_array<std::pair<const char*, double RunState::*>
     {"loss_scale", &RunState::loss_scale},
     {"highest_lr", &RunState::highest_lr},
 });
+constexpr const char* kFrozenVariance = "frozen_variance";
 
 std::string hex(std::uint64_t value) { return fmt::format("{:016x}", value); }
 
@@ -152,6 +153,8 @@ class Document {
       if (found == object.end() || !found->is_number()) refuse_value(key);
       state.*member = found->get<double>();
     }
+    if (object.contains(kFrozenVariance))
+      state.frozen_variance = field(object, kFrozenVariance, json::value_t::boolean).get<bool>();
     if (state.loss_scale <= 0 || state.loss_scale > std::numeric_limits<float>::max())
       refuse_value("loss_scale");
     if (state.updates + state.skipped_in_a_row > state.step ||
@@ -248,6 +251,7 @@ std::string to_json(const Manifest& manifest) {
   ordered_json state;
   for (const auto& [key, member] : kCounters) state[key] = manifest.state.*member;
   for (const auto& [key, member] : kReals) state[key] = manifest.state.*member;
+  if (manifest.state.frozen_variance) state[kFrozenVariance] = true;
   std::vector<std::string> tensors;
   tensors.reserve(manifest.tensors.size());
   for (const auto& [name, shape, has_moments, cut] : manifest.tensors) {

@@ -77,6 +77,8 @@ struct RunState {
   std::int64_t hysteresis_left = 0;
   double loss_scale = 1;
   double highest_lr = 0;  ///< Among the updates applied.
+  /// Whether signs have gone into the momentum, whose noise the variance knows nothing of.
+  bool frozen_variance = false;
 
   bool operator==(const RunState&) const = default;
 };

@@ -40,6 +40,8 @@ class Reader {
   [[nodiscard]] bool has_extra(std::int64_t part, const std::string& key, std::int64_t count) const;
   void read_extra(std::int64_t part, const std::string& key, std::int64_t first_element,
                   std::span<float> values) const;
+  /// A part that is open keeps its room on the disk, even once it is removed. Reading opens it again.
+  void close_parts() const { parts_.clear(); }
 
  private:
   [[nodiscard]] std::vector<std::string> small_files() const;

@@ -149,8 +149,8 @@ class CudaDevice final : public Device {
     if (const cudaError_t status = cudaHostRegister(address, bytes, cudaHostRegisterDefault);
         status != cudaSuccess) {
       if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
-      throw SystemError("cannot pin {} of host memory for offload: {}",
-                        format_bytes(static_cast<std::int64_t>(bytes)), cudaGetErrorString(status));
+      throw SystemError("cannot pin {} of host memory: {}", format_bytes(static_cast<std::int64_t>(bytes)),
+                        cudaGetErrorString(status));
     }
     return [address] { cudaHostUnregister(address); };
   }

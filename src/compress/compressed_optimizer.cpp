@@ -43,9 +43,12 @@ class CompressedOptimizer::Parts {
 
   void continue_from(const StepState& state) { last_ = state; }
 
-  [[nodiscard]] Exchange next_exchange() const {
-    return members_.empty() ? Exchange::kWarmUp : timetable_.exchange(last_.applied + 1);
+  void connect() {
+    for (Channel& channel : channels_) channel.reduce.connect();
   }
+
+  [[nodiscard]] Exchange last_exchange() const { return exchange(last_.applied); }
+  [[nodiscard]] Exchange next_exchange() const { return exchange(last_.applied + 1); }
 
   [[nodiscard]] at::Tensor estimate_squares(const StepState* state) const {
     const at::TensorOptions floats = at::dtype(at::kFloat).device(device_->torch_device());
@@ -114,6 +117,10 @@ class CompressedOptimizer::Parts {
     std::vector<const FrozenUnit*> members;
     SignAllReduce reduce;
   };
+
+  [[nodiscard]] Exchange exchange(std::int64_t update) const {
+    return members_.empty() ? Exchange::kWarmUp : timetable_.exchange(update);
+  }
 
   void open_channel(comm::Group& group) {
     std::vector<const FrozenUnit*> members;
@@ -268,6 +275,10 @@ CompressedOptimizer::CompressedOptimizer(const config::Config& config, zero::Uni
     : parts_(std::make_unique<Parts>(config, units, plain, device)) {}
 
 CompressedOptimizer::~CompressedOptimizer() = default;
+
+void CompressedOptimizer::connect() { parts_->connect(); }
+
+bool CompressedOptimizer::has_frozen_variance() const { return parts_->last_exchange() != Exchange::kWarmUp; }
 
 bool CompressedOptimizer::needs_whole_gradients() const {
   return sends_whole_gradients(parts_->next_exchange());

@@ -31,6 +31,11 @@ class CompressedOptimizer {
   CompressedOptimizer& operator=(const CompressedOptimizer&) = delete;
   ~CompressedOptimizer();
 
+  /// Lets the transport set itself up now, and not after the whole warm-up. Collective.
+  void connect();
+
+  /// Whether the warm-up was over at the last update.
+  [[nodiscard]] bool has_frozen_variance() const;
   /// Whether the next update needs the whole gradients summed.
   [[nodiscard]] bool needs_whole_gradients() const;
   /// If it does not: this rank's share of an estimate of the squared norm that their sum would have had, as

@@ -26,6 +26,14 @@ kernels::SignMessages SignAllReduce::messages_in(const at::Tensor& box, std::siz
           .count = group_->size()};
 }
 
+void SignAllReduce::exchange_parts() {
+  device_->submit([group = group_, out = outbox_, in = inbox_] {
+    const std::vector<std::int64_t> one_row_each(group->size(), 1);
+    group->all_to_all(out, one_row_each, in, one_row_each);
+  });
+  device_->join();
+}
+
 void SignAllReduce::run(std::span<const Input> inputs) {
   DS_ASSERT(inputs.size() == yardsticks_.size());
   const kernels::Stream stream = stream_of(outbox_);
@@ -34,11 +42,7 @@ void SignAllReduce::run(std::span<const Input> inputs) {
                                 buffer_of(inputs[i].values), inputs[i].factor, data_of(yardsticks_[i]),
                                 data_of<float>(worker_error_) + first_element_[i], messages_in(outbox_, i)});
   }
-  device_->submit([group = group_, out = outbox_, in = inbox_] {
-    const std::vector<std::int64_t> one_row_each(group->size(), 1);
-    group->all_to_all(out, one_row_each, in, one_row_each);
-  });
-  device_->join();
+  exchange_parts();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     kernels::launch(
         stream, kernels::MergeSigns{messages_in(inbox_, i), data_of(group_->mine(yardsticks_[i])),

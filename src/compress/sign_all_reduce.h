@@ -22,6 +22,8 @@ class SignAllReduce {
 
   SignAllReduce(comm::Group& group, comm::Device& device, Yardsticks yardsticks);
 
+  /// Sends messages that mean nothing, and changes no error. Collective.
+  void connect() { exchange_parts(); }
   /// Takes one input for each buffer. The main stream then finds the mean in `result`. Collective.
   void run(std::span<const Input> inputs);
   [[nodiscard]] kernels::SignMessages result(std::size_t buffer) const {
@@ -34,6 +36,7 @@ class SignAllReduce {
 
  private:
   [[nodiscard]] kernels::SignMessages messages_in(const at::Tensor& box, std::size_t buffer) const;
+  void exchange_parts();
 
   comm::Group* group_;
   comm::Device* device_;

@@ -67,16 +67,25 @@ std::string samples_of(const StepPlan& plan, const tasks::Task& task) {
     names.push_back(task.sample_name(sample));
   }
   const std::size_t others = plan.samples.size() - names.size();
-  return fmt::format("The step's samples: {}{}.", fmt::join(names, ", "),
-                     others == 0 ? "" : fmt::format(" and {} more", others));
+  return fmt::format("{}{}", fmt::join(names, ", "), others == 0 ? "" : fmt::format(" and {} more", others));
+}
+
+/// A run halts only after several bad steps, and the cause is likelier in the first or in the update before.
+std::string onset(const Batcher& batcher, const tasks::Task& task, const StepState& state) {
+  const std::int64_t last_good = last_update_of(state);
+  if (state.attempted <= last_good + 1) return "";
+  const auto samples = [&](std::int64_t step) { return samples_of(batcher.training_step(step), task); };
+  return fmt::format("\n  It began at step {}, with {}.{}", last_good + 1, samples(last_good + 1),
+                     last_good == 0 ? "" : fmt::format(" The last update was from {}.", samples(last_good)));
 }
 
 }  // namespace
 
 std::string diagnose(const comm::World& world, const Job& job, LoadedJob& loaded, const StepState& state) {
   const StepPlan plan = loaded.batcher().training_step(state.attempted);
-  return fmt::format("training diverged at step {}: {}.\n  {}\n  {}\n  {}", state.attempted, symptom(state),
-                     origin(world, loaded.engine(), plan, state), samples_of(plan, job.task()),
+  return fmt::format("training diverged at step {}: {}.\n  {}\n  The step's samples: {}.{}\n  {}",
+                     state.attempted, symptom(state), origin(world, loaded.engine(), plan, state),
+                     samples_of(plan, job.task()), onset(loaded.batcher(), job.task(), state),
                      advice(job.config(), state));
 }
 

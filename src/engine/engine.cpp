@@ -217,7 +217,10 @@ void Engine::warm_up() {
   const Pass pass = upload({.shape = batcher_->largest_training_shape()});
   const std::size_t kinds = std::min<std::size_t>(config_->batch.accumulation, 3);  // First, middle and last.
   for (std::size_t index = 0; index < kinds; ++index) train_micro_batch(pass, position_of(index, kinds));
-  if (compressed_) train_micro_batch(pass, {.exchanges = false});
+  if (compressed_) {
+    train_micro_batch(pass, {.exchanges = false});
+    compressed_->connect();
+  }
   device_->mark()->wait();
   control_.set_state(control_.initial_state());
   device_->release_cached_memory();

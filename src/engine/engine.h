@@ -43,6 +43,7 @@ class Engine {
   /// What the optimizer keeps for each parameter, and whatever else it keeps.
   [[nodiscard]] std::vector<std::string> moment_names() const { return optimizer_.moment_names(); }
   [[nodiscard]] std::vector<compress::ExtraState> extra_state() const;
+  [[nodiscard]] bool has_frozen_variance() const { return compressed_ && compressed_->has_frozen_variance(); }
 
   /// Forward, backward, reduction and update for one global batch. On a GPU it returns without waiting for
   /// them, unless the optimizer is offloaded or compressed.

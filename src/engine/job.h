@@ -43,6 +43,7 @@ class Job {
 
   /// Keeps what an earlier launch, whose resolved config this is, settled for the whole run.
   void continue_run(const fs::path& earlier_config);
+  void do_without_checkpoints() { settings_.do_without_checkpoints(); }
   /// Settles a micro-batch that was left open.
   void set_micro_batch(std::int64_t size) { settings_.set_micro_batch(size); }
 

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "checkpoint/shelf.h"
 #include "engine/intact.h"
-#include "engine/observers.h"
 #include "zero/staging.h"
 
 namespace dstrain::engine {
@@ -112,6 +111,22 @@ void refuse_newer_checkpoint(const Launch& launch, const checkpoint::Shelf& shel
                    shelf.path_of(steps.front()).string());
 }
 
+/// A folder on each host's own disk is enough for a run that has no checkpoints, and asks for none.
+void check_sharing(const comm::World& world, Job& job, const Launch& launch) {
+  const config::Train& train = job.config().train;
+  try {
+    world.together([&] { RunFolder::check_shared(train.output_dir, launch.name); });
+  } catch (const comm::AgreedError& unshared) {
+    bool needs_them = train.stop_after_step > 0 || train.time_limit_s > 0 ||
+                      job.config().checkpoints.every_steps > 0 ||
+                      job.settings().is_given("train.save_every_s");
+    world.on_leader([&] { needs_them = needs_them || !checkpoint::Shelf(train.output_dir).steps().empty(); });
+    if (!world.broadcast(needs_them ? "needed" : "").empty()) throw;
+    log::warn("this run saves no checkpoints, and starts again if it is interrupted: {}", unshared.what());
+    job.do_without_checkpoints();
+  }
+}
+
 }  // namespace
 
 std::optional<Launch> open_launch(const comm::World& world, Job& job) {
@@ -120,7 +135,6 @@ std::optional<Launch> open_launch(const comm::World& world, Job& job) {
   world.on_leader([&] {
     launch.folder = std::make_unique<RunFolder>(config);
     if (!config.train.overwrite && is_complete(*launch.folder, job)) return;
-    Observers::check(config);
     launch.name = launch.folder->sign_in();
   });
   launch.name = world.broadcast(launch.name);
@@ -130,8 +144,7 @@ std::optional<Launch> open_launch(const comm::World& world, Job& job) {
         config.train.output_dir.string());
     return std::nullopt;
   }
-  if (zero::may_save(config))
-    world.together([&] { RunFolder::check_shared(config.train.output_dir, launch.name); });
+  if (zero::may_save(config)) check_sharing(world, job, launch);
   if (config.train.overwrite) return launch;
 
   Search search = find_newest_intact(world, config.train.output_dir);

@@ -56,11 +56,6 @@ struct Observers::Parts {
   }
 };
 
-void Observers::check(const config::Config& config) {
-  monitor::Monitors::check(config.monitors);
-  monitor::FlopsProfiler::check(config.monitors.flops);
-}
-
 Observers::Observers(const Job& job, const Batcher& batcher, const comm::Device& device,
                      const fs::path& metrics) {
   const config::Config& config = job.config();

@@ -11,10 +11,6 @@ namespace dstrain::engine {
 /// The monitors and profilers that the config asks for. Only the leader has them.
 class Observers {
  public:
-  /// Throws InputError if one of them cannot write. It changes no run's files, so it can come before all
-  /// else.
-  static void check(const config::Config& config);
-
   /// metrics.jsonl holds the steps that this launch does not run again, if any.
   Observers(const Job& job, const Batcher& batcher, const comm::Device& device, const fs::path& metrics);
   Observers(const Observers&) = delete;

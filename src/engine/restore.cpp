@@ -19,41 +19,62 @@ using Lookup = std::function<const checkpoint::SavedTensor*(const std::string& n
 
 bool has_moments(const checkpoint::SavedTensor* saved) { return saved != nullptr && saved->has_moments; }
 
+/// A compressed optimizer limits its steps, and a plain one trusts the variance to. So a variance that has
+/// not seen the signs' noise is raised, until Adam moves no weight by more than its rate.
+void cover_momentum(const Reader& reader, const std::string& tensor, std::int64_t first,
+                    std::span<float> variance) {
+  std::vector<float> momentum(variance.size());
+  reader.read(reader.manifest().moments.front(), tensor, first, momentum);
+  std::ranges::transform(variance, momentum, variance.begin(),
+                         [](float v, float m) { return std::max(v, m * m); });
+}
+
+/// `turns_plain` says of a unit whether the plain optimizer takes it over from the one that was saved.
 void load_moments(const comm::World& world, const Reader& reader, const Lookup& lookup, zero::Units& units,
-                  comm::Device& device) {
-  if (reader.manifest().moments.empty()) return;
-  std::vector<zero::Share::Visitor> fillers;
-  for (const std::string& moment : reader.manifest().moments) {
-    fillers.emplace_back([&](const params::Segment& segment, const at::Tensor& values) {
+                  comm::Device& device, const std::function<bool(const zero::Unit&)>& turns_plain) {
+  const std::vector<std::string>& moments = reader.manifest().moments;
+  if (moments.empty()) return;
+  const auto filler = [&](const std::string& moment, bool covers_momentum) -> zero::Share::Visitor {
+    return [&, covers_momentum](const params::Segment& segment, const at::Tensor& values) {
       const checkpoint::SavedTensor* saved = lookup(segment.tensor->name);
       if (!has_moments(saved)) return;
       fill_from_host(values, [&](std::int64_t first, std::span<float> run) {
         reader.read(moment, saved->name, segment.first_element + first, run);
+        if (covers_momentum) cover_momentum(reader, saved->name, segment.first_element + first, run);
       });
-    });
-  }
+    };
+  };
   world.together([&] {
-    for (zero::Unit* unit : units.training()) zero::Share(*unit).fill_moments(fillers);
+    for (zero::Unit* unit : units.training()) {
+      const bool thaws = reader.manifest().state.frozen_variance && turns_plain(*unit);
+      std::vector<zero::Share::Visitor> fillers;
+      fillers.reserve(moments.size());
+      for (const std::string& moment : moments)
+        fillers.push_back(filler(moment, thaws && moment != moments.front()));
+      zero::Share(*unit).fill_moments(fillers);
+    }
     units.finish_sweeps();
   });
   for (zero::Unit* unit : units.training()) zero::Share(*unit).spread_moments(device);
 }
 
+bool has_same_layout(const comm::World& world, const Job& job, const checkpoint::Manifest& manifest) {
+  return manifest.ranks == world.size() && manifest.ep_size == job.config().model.moe.ep_size;
+}
+
 void load_extra_state(const comm::World& world, const Job& job, const Reader& reader, const Engine& engine) {
   const checkpoint::Manifest& manifest = reader.manifest();
-  const bool has_same_layout =
-      manifest.ranks == world.size() && manifest.ep_size == job.config().model.moe.ep_size;
-  if (job.config().compression && !has_same_layout) {
+  const bool has_moved = !has_same_layout(world, job, manifest);
+  if (job.config().compression && has_moved) {
     log::info(
         "the optimizer's error buffers start from zero: they belonged to {} rank{} at ep_size {}, and mean "
-        "nothing "
-        "on another layout",
+        "nothing on another layout",
         manifest.ranks, manifest.ranks == 1 ? "" : "s", manifest.ep_size);
   }
   world.together([&] {
     for (const compress::ExtraState& extra : engine.extra_state()) {
       const auto shared = manifest.extra_parts.find(extra.name);
-      if (extra.per_rank ? !has_same_layout : shared == manifest.extra_parts.end()) continue;
+      if (extra.per_rank ? has_moved : shared == manifest.extra_parts.end()) continue;
       const std::int64_t part = extra.per_rank ? world.rank() : shared->second;
       const std::string key = checkpoint::key_of_extra(extra.name, extra.per_rank);
       if (!reader.has_extra(part, key, extra.values.numel())) continue;
@@ -83,7 +104,8 @@ std::int64_t inherit_moments(const comm::World& world, const Job& job, Engine& e
   const Lookup lookup = [&](const std::string& name) {
     return weights.has(name) ? reader.find(weights.stored_name(name)) : nullptr;
   };
-  load_moments(world, reader, lookup, engine.units(), device);
+  load_moments(world, reader, lookup, engine.units(), device, [](const zero::Unit&) { return true; });
+  reader.close_parts();
   std::vector<std::string> fresh;
   for (const zero::Unit* unit : engine.units().training()) {
     for (const params::Segment& whole : unit->layout().segments_of_all_holdings()) {
@@ -113,9 +135,12 @@ RunState restore_optimizer(const comm::World& world, const Job& job, const Reade
       throw InputError("{} holds the moments of another optimizer than its config names",
                        resumed->folder().string());
   });
+  const bool has_moved = !has_same_layout(world, job, resumed->manifest());
   load_moments(
-      world, *resumed, [&](const std::string& name) { return resumed->find(name); }, engine.units(), device);
+      world, *resumed, [&](const std::string& name) { return resumed->find(name); }, engine.units(), device,
+      [&](const zero::Unit& unit) { return has_moved && !unit.policy().communicates; });
   load_extra_state(world, job, *resumed, engine);
+  resumed->close_parts();
   RunState state = resumed->manifest().state;
   if (!scale.dynamic) state.loss_scale = scale.initial;
   return state;

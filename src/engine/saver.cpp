@@ -17,14 +17,14 @@ double seconds_since(std::chrono::steady_clock::time_point time) {
 
 }  // namespace
 
-Saver::Saver(const comm::World& world, const Job& job, const Launch& launch, Engine& engine,
-             comm::Device& device, Tripwire& tripwire)
+Saver::Saver(const comm::World& world, const Job& job, const Launch& launch, Snapshot snapshot,
+             Tripwire& tripwire)
     : world_(world),
       job_(job),
       launch_(launch),
       tripwire_(tripwire),
       shelf_(job.config().train.output_dir),
-      snapshot_(world, job, engine, device),
+      snapshot_(std::move(snapshot)),
       state_(launch.resumed_state()),
       seconds_(static_cast<double>(snapshot_.bytes()) * world.size() / kCautiousBytesPerSecond) {}
 
@@ -82,9 +82,10 @@ void Saver::finish_and_rotate() {
   phase_ = Phase::kIdle;
 }
 
+// Even while the last save is under way: `begin` then waits for it, and names a disk that does not answer.
 bool Saver::is_due() const {
   const double interval = job_.config().checkpoints.every_s;
-  return interval > 0 && phase_ == Phase::kIdle && seconds_since(began_) >= interval;
+  return interval > 0 && seconds_since(began_) >= interval;
 }
 
 // A failed save ends the run. Going on would put ever more work at risk, with nobody told.

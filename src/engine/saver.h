@@ -14,11 +14,11 @@ namespace dstrain::engine {
 ///
 /// A save is two errands for a background thread. In the first, every rank writes its part and flushes it. In
 /// the second, the leader adds the manifest, renames the folder, and only then removes older checkpoints. The
-/// thread neither communicates nor touches the GPU: ranks learn that an errand is done everywhere from the
+/// thread does not communicate: ranks learn that an errand is done everywhere from the
 /// votes that travel with each step. Unless noted, calls are collective, and throw on all ranks or none.
 class Saver {
  public:
-  Saver(const comm::World& world, const Job& job, const Launch& launch, Engine& engine, comm::Device& device,
+  Saver(const comm::World& world, const Job& job, const Launch& launch, Snapshot snapshot,
         Tripwire& tripwire);
 
   /// Starts a checkpoint of the engine, which must have no step under way. Waits for the one before, and does

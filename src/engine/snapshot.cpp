@@ -5,7 +5,6 @@
 
 #include "comm/tensors.h"
 #include "zero/share.h"
-#include "zero/staging.h"
 
 namespace dstrain::engine {
 namespace {
@@ -35,23 +34,21 @@ std::string optimizer_family(config::Optimizer::Type type) {
   return type == Type::kMuon ? "muon" : "adam";
 }
 
-Snapshot::Snapshot(const comm::World& world, const Job& job, Engine& engine, comm::Device& device)
+Snapshot::Snapshot(const comm::World& world, const Job& job, Engine& engine, comm::Device& device,
+                   bool is_staged)
     : device_(&device),
+      is_staged_(is_staged),
       manifest_{.data_fingerprint = job.task().fingerprint(tasks::Split::kTrain),
                 .ranks = world.size(),
                 .ep_size = job.config().model.moe.ep_size,
                 .optimizer = optimizer_family(job.config().optimizer.type),
                 .moments = engine.moment_names()} {
-  const bool on_gpu = device.torch_device().is_cuda();
-  const bool stages = zero::stages_saves(job.config(), on_gpu);
-  // Statistics stay on the GPU under offload.
-  for (zero::Unit& unit : engine.units())
-    add_unit(unit, world.rank(), stages || (on_gpu && !unit.policy().offloads()));
-  add_extra_state(world, engine, stages);
-  world.together([&] { allocate_copies(); });
+  for (zero::Unit& unit : engine.units()) add_unit(unit, world.rank());
+  add_extra_state(world, engine);
+  if (is_staged) world.together([&] { allocate_copies(); });
 }
 
-void Snapshot::add_unit(zero::Unit& unit, int rank, bool is_staged) {
+void Snapshot::add_unit(zero::Unit& unit, int rank) {
   const std::size_t first = manifest_.tensors.size();
   const std::vector<params::Segment> wholes = unit.layout().segments_of_all_holdings();
   manifest_.tensors.resize(first + wholes.size());
@@ -63,7 +60,7 @@ void Snapshot::add_unit(zero::Unit& unit, int rank, bool is_staged) {
   const auto is_here = [&](const checkpoint::SavedTensor& saved) { return saved.slice_in(rank).has_value(); };
   DS_ASSERT(std::ranges::count_if(tensors, is_here) == std::ssize(share.segments()));
   for (std::size_t array = 0; array <= (unit.trains() ? manifest_.moments.size() : 0); ++array) {
-    Source source{.is_staged = is_staged};
+    Source source;
     source.pour = [share, array](const Sink& sink) {
       share.visit(array, [&](const params::Segment& /*segment*/, const at::Tensor& values) { sink(values); });
     };
@@ -81,7 +78,7 @@ void Snapshot::add_unit(zero::Unit& unit, int rank, bool is_staged) {
 }
 
 // What several ranks have is written by the first of them. The first `ep_size` ranks hold everything.
-void Snapshot::add_extra_state(const comm::World& world, const Engine& engine, bool is_staged) {
+void Snapshot::add_extra_state(const comm::World& world, const Engine& engine) {
   const std::vector<compress::ExtraState> extras = engine.extra_state();
   std::string own_names;
   for (const compress::ExtraState& extra : extras) {
@@ -96,19 +93,16 @@ void Snapshot::add_extra_state(const comm::World& world, const Engine& engine, b
     if (!extra.per_rank && manifest_.extra_parts.at(extra.name) != world.rank()) continue;
     const at::Tensor values = extra.values.view(-1);
     entries_.push_back({checkpoint::key_of_extra(extra.name, extra.per_rank), {values.numel()}});
-    sources_.push_back({[values](const Sink& sink) { sink(values); }, values.numel(), is_staged});
+    sources_.push_back({[values](const Sink& sink) { sink(values); }, values.numel()});
   }
 }
 
 // Pinning gigabytes takes seconds, and may fail. Neither should wait until there is a run to lose.
 void Snapshot::allocate_copies() {
-  std::int64_t count = 0;
-  for (const Source& source : sources_) count += source.is_staged ? source.count : 0;
   const at::Tensor memory =
-      count > 0 ? device_->host_memory(count, DType::kFloat32, /*pinned=*/true) : at::empty({0}, at::kFloat);
+      device_->host_memory(bytes() / bytes_of(DType::kFloat32), DType::kFloat32, /*pinned=*/true);
   std::int64_t used = 0;
   for (Source& source : sources_) {
-    if (!source.is_staged) continue;
     source.copy = memory.narrow(0, used, source.count);
     used += source.count;
   }
@@ -120,25 +114,27 @@ std::int64_t Snapshot::bytes() const {
   return count * bytes_of(DType::kFloat32);
 }
 
-bool Snapshot::is_copy() const { return std::ranges::all_of(sources_, &Source::is_staged); }
-
 void Snapshot::take() {
-  for (const Source& source : sources_) {
-    if (!source.is_staged) continue;
+  const auto stage = [](const Source& source) {
     std::int64_t done = 0;
     source.pour([&](const at::Tensor& values) {
       source.copy.narrow(0, done, values.numel()).copy_(values, /*non_blocking=*/true);
       done += values.numel();
     });
-  }
+  };
+  if (is_staged_) std::ranges::for_each(sources_, stage);
   device_->mark()->wait();
 }
 
 void Snapshot::write(checkpoint::PartWriter& writer) const {
   const Sink sink = [&](const at::Tensor& values) {
-    writer.write(std::span(data_of<float>(values), values.numel()));
+    constexpr std::int64_t kAtOnce = std::int64_t{1} << 21U;
+    for (const at::Tensor& piece : values.split(kAtOnce)) {
+      const at::Tensor host = piece.cpu();
+      writer.write(std::span(data_of<float>(host), host.numel()));
+    }
   };
-  for (const Source& source : sources_) source.is_staged ? sink(source.copy) : source.pour(sink);
+  for (const Source& source : sources_) is_staged_ ? sink(source.copy) : source.pour(sink);
 }
 
 }  // namespace dstrain::engine

@@ -9,8 +9,9 @@ namespace dstrain::engine {
 /// What one rank puts in a checkpoint, and its way from the engine to a file.
 class Snapshot {
  public:
-  /// The engine must be prepared for training. Collective.
-  Snapshot(const comm::World& world, const Job& job, Engine& engine, comm::Device& device);
+  /// The engine must be prepared for training. If it `is_staged`, it sets host memory aside for a copy.
+  /// Collective.
+  Snapshot(const comm::World& world, const Job& job, Engine& engine, comm::Device& device, bool is_staged);
 
   /// All that does not change from one checkpoint to the next.
   [[nodiscard]] const checkpoint::Manifest& manifest() const { return manifest_; }
@@ -18,11 +19,11 @@ class Snapshot {
   [[nodiscard]] std::span<const checkpoint::TensorSpec> entries() const { return entries_; }
   [[nodiscard]] std::int64_t bytes() const;
   /// Whether `take` copies everything, so that training may go on during `write`.
-  [[nodiscard]] bool is_copy() const;
+  [[nodiscard]] bool is_copy() const { return is_staged_; }
 
-  /// Copies what is on the GPU, and waits for that.
+  /// Makes the copy, if there is to be one, and waits until the device is idle.
   void take();
-  /// Touches no GPU, so that another thread may do it.
+  /// Another thread may do it.
   void write(checkpoint::PartWriter& writer) const;
 
  private:
@@ -31,15 +32,15 @@ class Snapshot {
   struct Source {
     std::function<void(const Sink&)> pour;
     std::int64_t count = 0;
-    bool is_staged = false;
     at::Tensor copy;
   };
 
-  void add_unit(zero::Unit& unit, int rank, bool is_staged);
-  void add_extra_state(const comm::World& world, const Engine& engine, bool is_staged);
+  void add_unit(zero::Unit& unit, int rank);
+  void add_extra_state(const comm::World& world, const Engine& engine);
   void allocate_copies();
 
   comm::Device* device_;
+  bool is_staged_;
   checkpoint::Manifest manifest_;
   std::vector<checkpoint::TensorSpec> entries_;
   std::vector<Source> sources_;

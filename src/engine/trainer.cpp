@@ -45,7 +45,8 @@ void interrupt_if_any(const comm::World& world, const std::string& reason, const
 
 class Trainer {
  public:
-  Trainer(const comm::World& world, Job& job, comm::Device& device, const Launch& launch, Tripwire& tripwire)
+  Trainer(const comm::World& world, Job& job, comm::Device& device, const Launch& launch, Tripwire& tripwire,
+          bool stages_saves)
       : world_(world),
         job_(job),
         config_(job.config()),
@@ -53,6 +54,7 @@ class Trainer {
         launch_(launch),
         folder_(launch.folder.get()),
         tripwire_(tripwire),
+        stages_saves_(stages_saves),
         loaded_(world, job, device, resumed()) {}
 
   void run() {
@@ -93,8 +95,9 @@ class Trainer {
     world_.together([&] { engine.prepare_training(); });
     engine.warm_up();
     take_over(restore_optimizer(world_, job_, resumed(), engine, device_));
-    if (zero::may_save(config_)) {
-      saver_.emplace(world_, job_, launch_, engine, device_, tripwire_);
+    if (zero::may_save(config_) || launch_.resumed) {
+      saver_.emplace(world_, job_, launch_, Snapshot(world_, job_, engine, device_, stages_saves_),
+                     tripwire_);
       ballot_.emplace(world_, config_.train, *saver_, kStepsAhead);
     }
     const std::int64_t step = state_.attempted;
@@ -190,18 +193,29 @@ class Trainer {
     ballot_->count(issued.result.votes(), record.step_ms / 1000);
   }
 
-  [[nodiscard]] checkpoint::RunState run_state() const {
+  [[nodiscard]] checkpoint::RunState run_state() {
     checkpoint::RunState state = run_state_of(state_);
     state.samples = samples_;
     state.tokens = tokens_;
     state.highest_lr = highest_rate_;
+    state.frozen_variance = loaded_.engine().has_frozen_variance();
     return state;
+  }
+
+  /// The save that is under way is of an earlier step, and worth keeping.
+  void refuse_drifted_replicas() {
+    try {
+      compare_replicas(world_, loaded_.engine(), device_, state_.attempted);
+    } catch (const comm::AgreedError&) {
+      if (saver_) saver_->finish();
+      throw;
+    }
   }
 
   void save() {
     ballot_->note_save();
     const auto began = std::chrono::steady_clock::now();
-    compare_replicas(world_, loaded_.engine(), device_, state_.attempted);
+    refuse_drifted_replicas();
     saver_->begin(run_state());
     recorder_->note_save_stall(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
@@ -232,8 +246,9 @@ class Trainer {
   void finish() {
     if (state_.attempted >= first_step_) refuse_untrained_model();
     refuse_ruined_model();
-    compare_replicas(world_, loaded_.engine(), device_, state_.attempted);
-    if (saver_ && config_.checkpoints.enabled) save_last_checkpoint();
+    refuse_drifted_replicas();
+    // The one that it resumed from must not stay the newest, and pass for the result.
+    if (saver_ && (config_.checkpoints.enabled || launch_.resumed)) save_last_checkpoint();
     write_model();
     write_summary({.status = Status::kComplete, .eval = evaluate(/*writes_predictions=*/true)});
     log::info("done: results are in {}", config_.train.output_dir.string());
@@ -329,6 +344,7 @@ class Trainer {
   const Launch& launch_;
   monitor::RunFolder* folder_;  ///< Only the leader has one.
   Tripwire& tripwire_;
+  bool stages_saves_;
   LoadedJob loaded_;
   std::optional<Saver> saver_;  ///< Both, unless the run never saves.
   std::optional<Ballot> ballot_;
@@ -343,15 +359,14 @@ class Trainer {
 };
 
 /// Settles an automatic micro-batch, and refuses a job that cannot fit.
-plan::Workload admit(const comm::World& world, Job& job, const comm::Device& device) {
+plan::Planner admit(const comm::World& world, Job& job, const comm::Device& device) {
   const at::Device place = device.torch_device();
-  const plan::Planner planner(
-      workload_of(job, place.is_cuda() ? comm::find_gpu(place.index()) : std::nullopt),
-      plan::survey_room(world, job.config(), device));
+  plan::Planner planner(workload_of(job, place.is_cuda() ? comm::find_gpu(place.index()) : std::nullopt),
+                        plan::survey_room(world, job.config(), device));
   if (job.settings().leaves_micro_batch_open())
     job.set_micro_batch(plan::agree_on_micro_batch(world, planner, job.config()));
   plan::admit(world, planner, job.config());
-  return planner.workload();
+  return planner;
 }
 
 /// Throws the error being handled again, with advice if it is that memory ran out.
@@ -367,15 +382,16 @@ plan::Workload admit(const comm::World& world, Job& job, const comm::Device& dev
 
 void train_on(const comm::World& world, Job& job, comm::Device& device, const Launch& launch,
               Tripwire& tripwire) {
-  const plan::Workload workload = admit(world, job, device);
+  const plan::Planner planner = admit(world, job, device);
+  const bool stages_saves = plan::agree_on_staging(world, planner, job.config());
   std::optional<Trainer> trainer;
   guard(world, device, [&] {
     try {
-      trainer.emplace(world, job, device, launch, tripwire).run();
+      trainer.emplace(world, job, device, launch, tripwire, stages_saves).run();
     } catch (const comm::AgreedError&) {
-      advise(workload, job.config(), /*is_agreed=*/true);
+      advise(planner.workload(), job.config(), /*is_agreed=*/true);
     } catch (...) {
-      advise(workload, job.config(), /*is_agreed=*/false);
+      advise(planner.workload(), job.config(), /*is_agreed=*/false);
     }
   });
 }

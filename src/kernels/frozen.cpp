@@ -217,14 +217,13 @@ struct Track : TrackTrust {
                        t.factor * (1 - options.factor_threshold), t.factor * (1 + options.factor_threshold));
     }
     trust[tensor] = t;
-    factors[tensor] = t.average == 0 ? 1.0F : clamp(t.average * t.factor, lamb.min_coeff, lamb.max_coeff);
+    // An expert that was idle in the warm-up had next to no update, and so has an average that is far too
+    // high.
+    constexpr float kMostOverRatio = 4;
+    const float wanted = std::min(t.average * t.factor, ratio > 0 ? kMostOverRatio * ratio : INFINITY);
+    factors[tensor] = t.average == 0 ? 1.0F : clamp(wanted, lamb.min_coeff, lamb.max_coeff);
   }
 };
-
-template <class Body>
-void over_chunks(Backend backend, const Body& body) {
-  for_each_team(backend, body.shard.chunk_count, kChunkLanes, body);
-}
 
 }  // namespace
 
@@ -234,13 +233,9 @@ void run(Backend backend, const SketchGradient& args) {
   });
 }
 
-void run(Backend backend, const RefreshMoments& args) {
-  with_type(args.shard.grad.dtype, [&]<class G>(G) { over_chunks(backend, Refresh<G>{args}); });
-}
+void run(Backend backend, const RefreshMoments& args) { over_gradients<Refresh>(backend, args); }
 
-void run(Backend backend, const AddToDrift& args) {
-  with_type(args.shard.grad.dtype, [&]<class G>(G) { over_chunks(backend, Wander<G>{args}); });
-}
+void run(Backend backend, const AddToDrift& args) { over_gradients<Wander>(backend, args); }
 
 void run(Backend backend, const SumVariance& args) { over_chunks(backend, Variance{args}); }
 void run(Backend backend, const MakeYardstick& args) { over_chunks(backend, Yardstick{args}); }

@@ -41,6 +41,7 @@ struct MakeYardstick : Frozen {
 DS_KERNEL(MakeYardstick);
 
 /// How the agreed weights move: by -(rate * momentum / yardstick, limited to +-rate) - decay * weight.
+/// After signs, the momentum is taken as it will be a step later.
 struct Stride {
   float rate;
   float decay;

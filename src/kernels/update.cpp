@@ -188,12 +188,6 @@ struct MeasureMuon : MuonMomentum {
   }
 };
 
-template <template <class> class Body, class Args>
-void over_chunks(Backend backend, const Args& args) {
-  with_type(args.shard.grad.dtype,
-            [&]<class G>(G) { for_each_team(backend, args.shard.chunk_count, kChunkLanes, Body<G>{args}); });
-}
-
 template <class Args>
 void move(Backend backend, const Args& args) {
   with_type(args.shard.grad.dtype, [&]<class G>(G) {
@@ -203,9 +197,9 @@ void move(Backend backend, const Args& args) {
 
 }  // namespace
 
-void run(Backend backend, const GradientSquares& args) { over_chunks<Squares>(backend, args); }
-void run(Backend backend, const LambMoments& args) { over_chunks<MeasureLamb>(backend, args); }
-void run(Backend backend, const MuonMomentum& args) { over_chunks<MeasureMuon>(backend, args); }
+void run(Backend backend, const GradientSquares& args) { over_gradients<Squares>(backend, args); }
+void run(Backend backend, const LambMoments& args) { over_gradients<MeasureLamb>(backend, args); }
+void run(Backend backend, const MuonMomentum& args) { over_gradients<MeasureMuon>(backend, args); }
 
 void run(Backend backend, const SumByTensor& args) {
   for_each_team(backend, args.shard.chunk_count, kChunkLanes, ByTensor{args});

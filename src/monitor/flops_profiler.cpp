@@ -7,13 +7,10 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "monitor/monitors.h"
 #include "monitor/peak_flops.h"
 
 namespace dstrain::monitor {
 namespace {
-
-constexpr const char* kFileKey = "flops_profiler.output_file";
 
 /// "1.234 GFLOP".
 std::string format_flops(double flops) {
@@ -31,14 +28,6 @@ BlockWork sum_of(std::span<const BlockWork> blocks) {
     sum.backward_flops += block.backward_flops;
   }
   return sum;
-}
-
-AppendedFile open_output(const fs::path& path) {
-  try {
-    return AppendedFile(path);
-  } catch (const SystemError& error) {
-    throw InputError("{}. Choose another {}", error.what(), kFileKey);
-  }
 }
 
 double flops_of(const BlockWork& work) { return work.forward_flops + work.backward_flops; }
@@ -60,22 +49,17 @@ std::string table_of(std::span<const BlockWork> blocks) {
 
 }  // namespace
 
-void FlopsProfiler::check(const config::Monitors::Flops& options) {
-  if (!options.enabled || !options.output_file) return;
-  const fs::path& file = *options.output_file;
-  std::error_code unreachable;
-  if (fs::exists(file, unreachable)) {
-    open_output(file);
-  } else {
-    require_writable(fs::absolute(file).parent_path(), kFileKey);
-  }
-}
-
 FlopsProfiler::FlopsProfiler(const config::Config& config, std::string device_name)
     : config_(&config), device_name_(std::move(device_name)) {
-  const config::Monitors::Flops& options = config.monitors.flops;
-  check(options);
-  if (options.output_file) file_ = open_output(*options.output_file);
+  const std::optional<fs::path>& path = config.monitors.flops.output_file;
+  if (!path) return;
+  try {
+    std::error_code reported_by_opening;
+    fs::create_directories(fs::absolute(*path).parent_path(), reported_by_opening);
+    file_.emplace(*path);
+  } catch (const SystemError& error) {
+    log::warn("flops_profiler uses the log: {}. Choose another flops_profiler.output_file", error.what());
+  }
 }
 
 // As in DeepSpeed, profile_step steps go before the one that is profiled. Every launch needs that warm-up.

@@ -22,10 +22,7 @@ struct BlockWork {
 /// The flops_profiler section at work: a profile of one step, and the mean rate of that and all later ones.
 class FlopsProfiler {
  public:
-  /// Throws InputError if the output file cannot be written. It changes no file.
-  static void check(const config::Monitors::Flops& options);
-
-  /// `config` must outlive it. Throws InputError if the output file cannot be written.
+  /// `config` must outlive it. If the output file cannot be written, it warns and uses the log.
   FlopsProfiler(const config::Config& config, std::string device_name);
 
   void record(const StepRecord& step, std::span<const BlockWork> blocks);

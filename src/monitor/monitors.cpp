@@ -1,7 +1,5 @@
 #include "monitor/monitors.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cctype>
 #include <chrono>
@@ -65,39 +63,33 @@ double seconds_of(const StepRecord& step) { return std::isfinite(step.step_ms) ?
 
 }  // namespace
 
-void require_writable(const fs::path& folder, std::string_view key) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK | X_OK) == 0) return;
-  const std::string cause = error ? error.message() : last_system_error();
-  throw InputError("cannot write to {}: {}. Choose another {}", folder.string(), cause, key);
-}
-
-void Monitors::check(const config::Monitors& config) {
-  if (config.tensorboard) require_writable(*config.tensorboard, "tensorboard.output_path or job_name");
-  if (config.csv) require_writable(*config.csv, "csv_monitor.output_path or job_name");
-}
-
 Monitors::Monitors(const config::Config& config, const fs::path& metrics)
     : shows_scale_(config.precision.parameters == DType::kFloat16) {
   const config::Monitors& wanted = config.monitors;
-  if (!wanted.tensorboard && !wanted.csv) return;
-  check(wanted);
+  if (wanted.tensorboard) open(*wanted.tensorboard, tensorboard_format(), config.train.output_dir);
+  if (wanted.csv) open(*wanted.csv, csv_format(), config.train.output_dir);
+  if (outputs_.empty()) return;
   try {
-    if (wanted.tensorboard) open(*wanted.tensorboard, tensorboard_format(), config.train.output_dir);
-    if (wanted.csv) open(*wanted.csv, csv_format(), config.train.output_dir);
     if (fs::exists(metrics)) replay(metrics);
     for (const Output& output : outputs_) output.sink->flush();
   } catch (const std::runtime_error& error) {
-    throw InputError("a monitor cannot start: {}. Give it another output_path, or disable it", error.what());
+    log::warn("the monitors are off, and training goes on: {}", error.what());
+    outputs_.clear();
   }
 }
 
+// A borrowed config often names a folder of its author's.
 void Monitors::open(const fs::path& wanted, const SinkFormat& format, const fs::path& run_folder) {
-  const fs::path folder = claim_folder(wanted, format, run_folder);
-  log::info("{}: writing to {}{}", format.section, folder.string(),
-            folder == wanted ? "" : ", since the folder above it holds another run");
-  outputs_.push_back({format.section, format.open(folder)});
+  try {
+    const fs::path folder = claim_folder(wanted, format, run_folder);
+    outputs_.push_back({format.section, format.open(folder)});
+    log::info("{}: writing to {}{}", format.section, folder.string(),
+              folder == wanted ? "" : ", since the folder above it holds another run");
+  } catch (const std::runtime_error& error) {
+    log::warn(
+        "{0} is off, and training goes on: it cannot write to {1} ({2}). Choose another {0}.output_path",
+        format.section, wanted.string(), error.what());
+  }
 }
 
 // The earlier steps get the times that they would have had if the run had never stopped.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
 #include <vector>
 
 #include "config/config.h"
@@ -10,17 +9,11 @@
 
 namespace dstrain::monitor {
 
-/// Creates `folder`, and throws InputError, naming the config's `key`, unless files can be written in it.
-void require_writable(const fs::path& folder, std::string_view key);
-
 /// The tensorboard and csv_monitor sections at work. Their files are a view of metrics.jsonl: each launch
 /// writes them again from it, so they hold every step once however the last launch ended.
 class Monitors {
  public:
-  /// Throws InputError if a monitor cannot write. It changes no run's files.
-  static void check(const config::Monitors& config);
-
-  /// Throws InputError if a monitor cannot write. One that fails later is given up, with a warning.
+  /// A monitor that cannot write, now or later, is given up with a warning.
   Monitors(const config::Config& config, const fs::path& metrics);
 
   void record(const StepRecord& step);

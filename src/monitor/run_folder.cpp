@@ -41,8 +41,9 @@ void refuse_to_replace_sources(const config::Config& config) {
        std::array<std::optional<fs::path>, 3>{config.model.pretrained, config.data.tokenizer, init_from}) {
     if (!source) continue;
     const bool is_this_run = source == init_from && is_within(*source, folder) && is_within(folder, *source);
-    if (is_this_run || is_within(*source, RunFolder::model_in(folder)) ||
-        is_within(*source, folder / "checkpoints")) {
+    const bool is_checkpoint =
+        is_within(*source, folder / "checkpoints") && fs::exists(*source / "manifest.json");
+    if (is_this_run || is_checkpoint || is_within(*source, RunFolder::model_in(folder))) {
       throw InputError("this run starts from {}, which it would replace. Choose another train.output_dir",
                        source->string());
     }

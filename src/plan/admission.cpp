@@ -95,6 +95,18 @@ std::int64_t agree_on_micro_batch(const comm::World& world, const Planner& plann
   return smallest;
 }
 
+bool agree_on_staging(const comm::World& world, const Planner& planner, const config::Config& config) {
+  const std::int64_t wanted = estimate(config, planner.workload()).staging;
+  for (const std::string& host :
+       world.all_gather(planner.estimate(config).staging < wanted ? world.host() : "")) {
+    if (host.empty()) continue;
+    log::warn("training will wait while each checkpoint is written: {} has no room for a copy of {} a rank",
+              host, format_bytes(wanted));
+    return false;
+  }
+  return wanted > 0;
+}
+
 void admit(const comm::World& world, const Planner& planner, const config::Config& config) {
   std::string doubt;
   world.together([&] {

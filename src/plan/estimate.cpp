@@ -49,7 +49,9 @@ std::int64_t most_checkpoints(const config::Config& config) {
   if (!options.enabled) return 1;
   const std::int64_t steps = config.train.steps;
   const std::int64_t milestones = options.keep_every > 0 ? steps / options.keep_every : 0;
-  const std::int64_t most = std::max<std::int64_t>(options.keep_last, 2) + 1 + milestones;
+  const bool keeps_each_by_steps = options.keep_last == 0 && options.every_steps > 0;
+  const std::int64_t kept = keeps_each_by_steps ? steps / options.every_steps : options.keep_last;
+  const std::int64_t most = std::max<std::int64_t>(kept, 2) + 1 + milestones;
   if (steps == 0) return most;
   const bool by_steps_alone = options.every_s == 0 && options.every_steps > 0;
   return std::min(most, by_steps_alone ? kernels::divide_up(steps, options.every_steps) + milestones : steps);

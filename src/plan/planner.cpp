@@ -55,6 +55,14 @@ std::vector<Config> splits_of(const Config& config) {
 
 }  // namespace
 
+Estimate Planner::estimate(const Config& config) const {
+  Estimate estimate = plan::estimate(config, workload_);
+  for (const Pool& pool : room_.pools) {
+    if (pool.kind == Pool::Kind::kHost && pool.fit(estimate) != Fit::kYes) estimate.staging = 0;
+  }
+  return estimate;
+}
+
 std::vector<Config> Planner::layouts(const Config& config) {
   std::vector<Config> all;
   for (const bool recomputes : {false, true}) {

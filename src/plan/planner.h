@@ -17,7 +17,8 @@ class Planner {
 
   [[nodiscard]] const Workload& workload() const { return workload_; }
   [[nodiscard]] const Room& room() const { return room_; }
-  [[nodiscard]] Estimate estimate(const Config& config) const { return plan::estimate(config, workload_); }
+  /// A host with no room for a checkpoint's copy does without it, and training waits for the write instead.
+  [[nodiscard]] Estimate estimate(const Config& config) const;
   [[nodiscard]] bool fits(const Config& config) const { return room_.fit(estimate(config)) == Fit::kYes; }
 
   /// `config` at each stage and offload, without recomputation and with it, from the fastest to the most

@@ -1,11 +1,14 @@
 """Whatever happens during a save, or to a checkpoint afterwards, there is a good one to go on from."""
 
 import json
+import re
 import resource
+import select
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,10 +148,52 @@ def test_training_goes_on_over_a_slow_disk_which_is_not_taken_for_a_hang(dstrain
     assert names_in(run) == ["step-5", "step-8"]
 
 
+def test_a_disk_that_does_not_answer_is_named_when_the_next_save_is_due_by_time(dstrain):
+    preload_faults(dstrain, DISK_SLOW="part-00000")
+    job = TINY | OUT | {"train.max_steps": 10**6, "train.save_every_s": 0.5, "train.timeout_s": 2}
+    with dstrain.start(dstrain.command_line([], job | {"steps_per_print": 10**6}, None)) as process:
+        try:
+            assert select.select([process.stderr], [], [], 60)[0], "the run went on in silence"
+            assert "waiting for its disk" in process.stderr.readline()
+        finally:
+            process.kill()
+
+
+def test_a_resumed_run_lets_go_of_its_checkpoint(dstrain):
+    """A file that is mapped keeps its room on the disk after it is rotated away."""
+    job = TINY | OUT | {"train.max_steps": 10**6, "steps_per_print": 10**6}
+    dstrain.train(job, {"train.stop_after_step": 1})
+    with dstrain.start(dstrain.command_line([], job, None)) as process:
+        try:
+            while not process.stdout.readline().startswith("step "):
+                assert process.poll() is None
+            assert "part-00000" not in Path(f"/proc/{process.pid}/maps").read_text()
+        finally:
+            process.kill()
+
+
+def test_a_run_that_saves_only_when_stopped_ends_with_its_final_weights_as_the_newest(dstrain):
+    job = OUT | {"train.max_steps": 4, "train.save_every": 0}
+    dstrain.train(job, {"train.stop_after_step": 2})
+    assert names_in(dstrain.train(job))[-1] == "step-4"
+
+
+def test_a_host_with_no_room_for_the_copy_saves_without_one(dstrain):
+    job = TINY | {"model.hidden": 512, "model.ffn": 4096, "train.max_steps": 2, "debug.mimic_gpu": True}
+    job |= {"model.heads": 4, "train_batch_size": 2}
+    roomy = dstrain.train(base=job)
+    plan = json.loads(dstrain.run("plan", "--json", settings=job).stdout)
+    dstrain.environment["DSTRAIN_HOST_MEMORY"] = str(plan["host_bytes"] - plan["breakdown"]["staging"] // 2)
+    tight = dstrain.train(base=job)
+    assert "no room for a copy" in tight.stderr
+    assert "no room" not in roomy.stderr
+    assert_same_run(tight, roomy)
+
+
 def test_checkpoints_come_by_step_or_by_time_and_are_rotated(dstrain):
     job = {"train.max_steps": 13, "train.save_every": 2, "train.keep_every": 4}
     assert names_in(dstrain.train(job)) == ["step-12", "step-13", "step-4", "step-8"]
-    by_time = dstrain.train({"train.save_every_s": 1e-6, "train.keep_last": 99, "debug.mimic_gpu": True})
+    by_time = dstrain.train({"train.save_every_s": 1e-6, "train.keep_last": 0, "debug.mimic_gpu": True})
     assert {"step-1", "step-20"} <= set(names_in(by_time))
     assert not (dstrain.train({"train.save_every": 0}).folder / "checkpoints").exists()
 
@@ -160,11 +205,21 @@ def test_a_diverged_run_keeps_its_last_good_checkpoint(dstrain, runs_ahead):
         "scheduler.type": "WarmupLR",
         "scheduler.params": {"warmup_num_steps": 2, "warmup_max_lr": 1e30},
     }
-    run = dstrain.attempt(OUT, schedule, ONLY_ONE, {"train.save_every": 1, "debug.mimic_gpu": runs_ahead})
+    run = dstrain.attempt(
+        OUT,
+        schedule,
+        ONLY_ONE,
+        {"train.save_every": 1, "debug.mimic_gpu": runs_ahead, "debug.log_samples": True},
+    )
     run.assert_error(
         3, "step 13", "in its output", "The step's samples", "train.init_from=out/checkpoints/step-2"
     )
     assert names_in(run) == ["diverged-step-12", "step-2"]
+    samples = run.series("sample_numbers")
+    for words, step in (("step's samples:", 13), ("began at step 4, with", 4), ("last update was from", 3)):
+        named = re.search(rf"{words} (.*?) and \d+ more", run.stderr)[1]
+        # The first 200 questions are the held-out ones.
+        assert named == ", ".join(f"synthetic-{200 + sample:04}" for sample in samples[step - 1][:4])
     assert max(np.abs(values).max() for values in tensors_of(checkpoint_of(run, 2)).values()) < 10
 
 
@@ -179,11 +234,29 @@ def test_replicas_that_differ_are_not_saved(dstrain):
     assert min(counts) > 0.8 * max(counts)
 
 
-def test_hosts_that_do_not_share_the_folder_are_refused_before_training(dstrain):
+def test_hosts_that_do_not_share_the_folder_train_without_checkpoints_unless_those_are_asked_for(dstrain):
     (dstrain.folder / "elsewhere").mkdir()
-    first, second = (dstrain.command_line([], JOB | OUT, ranks) for ranks in (1, None))
-    process = dstrain.start([*first, ":", "-np", "1", "--wdir", str(dstrain.folder / "elsewhere"), *second])
-    dstrain.finish(process).assert_error(2, "rank 1", "all hosts share")
+
+    def launch(job):
+        first, second = (dstrain.command_line([], job | OUT, ranks) for ranks in (1, None))
+        command = [*first, ":", "-np", "1", "--wdir", str(dstrain.folder / "elsewhere"), *second]
+        return dstrain.finish(dstrain.start(command), dstrain.folder / "out")
+
+    launch(JOB).assert_error(2, "rank 1", "all hosts share")
+    run = launch(TINY | {"train.max_steps": 2})
+    assert (run.status, run.summary["status"]) == (0, "complete"), run.stderr
+    assert run.stderr.count("this run saves no checkpoints") == 1
+    assert not (run.folder / "checkpoints").exists()
+
+
+def test_weights_may_lie_in_a_folder_called_checkpoints(dstrain):
+    shutil.copytree(
+        dstrain.train({"train.max_steps": 1}).folder / "model", dstrain.folder / "checkpoints" / "mine"
+    )
+    run = dstrain.train(
+        {"train.max_steps": 1, "train.output_dir": ".", "model.pretrained": "checkpoints/mine"}
+    )
+    assert names_in(run) == ["mine", "step-1"]
 
 
 def test_without_locks_the_earlier_of_two_jobs_gives_way(dstrain):
@@ -230,16 +303,9 @@ def test_a_checkpoint_of_format_version_1_still_resumes_and_exports(dstrain, rep
 
 
 def test_a_short_soak(dstrain, repo):
-    options = [
-        "--binary",
-        dstrain.binary,
-        "--kills",
-        "4",
-        "--ranks",
-        "2",
-        "--folder",
-        dstrain.folder / "soak",
-    ]
+    options = ["--binary", dstrain.binary, "--folder", dstrain.folder / "soak", "--ranks", "2"]
+    # This seed kills in a step, a save and an evaluation. Saves go through a copy, as on a GPU.
+    options += ["--kills", "4", "--seed", "38", "--set", "debug.mimic_gpu=true"]
     soak = subprocess.run(
         [sys.executable, repo / "scripts" / "soak", *options],
         env=dstrain.environment,

@@ -98,13 +98,14 @@ def one_bit_lamb(unit, gradients, t, o):
         u = unit.m / (np.sqrt(unit.v) + EPS) + unit.decay * unit.p
     else:
         u = unit.direction(unit.take_signs(gradients)) + unit.decay * unit.p
+        plain = unit.direction(unit.m) + unit.decay * unit.p
     for p, place in unit.trained.items():
         ratio = np.linalg.norm(unit.p[place]) / np.linalg.norm(u[place])
         if t <= o["freeze_step"]:
             corrected = ratio / np.sqrt(1 - BETA2**t)
             unit.trust[p] = o["coeff_beta"] * unit.trust.get(p, corrected) + (1 - o["coeff_beta"]) * corrected
         else:
-            ratio = unit.trust[p]
+            ratio = min(unit.trust[p], 4 * np.linalg.norm(unit.p[place]) / np.linalg.norm(plain[place]))
         unit.p[place] -= o["lr"] * np.clip(ratio, 0.01, o["max_coeff"]) * u[place]
 
 
@@ -147,7 +148,13 @@ def subject(shared_dstrain, build_dir):
         (
             "ZeroOneAdam",
             zero_one_adam,
-            {"lr": 1e-3, "var_freeze_step": 6, "var_update_scaler": 2, "local_step_scaler": 1, "local_step_clipper": 2},
+            {
+                "lr": 1e-3,
+                "var_freeze_step": 6,
+                "var_update_scaler": 2,
+                "local_step_scaler": 1,
+                "local_step_clipper": 2,
+            },
         ),
     ],
 )

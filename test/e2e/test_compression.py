@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from harness import BF16, FP16, FP32, TINY, TINY_GPT, assert_identical, layout, write_repeated_question
+from saved import OUT, checkpoint_of, tensors_of
 
 KINDS = ["OneBitAdam", "ZeroOneAdam", "OneBitLamb"]
 FORCED = {"debug.force_collectives": True}
@@ -13,7 +14,12 @@ MOE = TINY_GPT | {"model.name": "moe-gpt-tiny", "data.max_examples": 300}
 
 def compressed(kind, freeze, **options):
     if kind == "ZeroOneAdam":
-        options |= {"var_freeze_step": freeze, "var_update_scaler": 2, "local_step_scaler": 4, "local_step_clipper": 4}
+        options |= {
+            "var_freeze_step": freeze,
+            "var_update_scaler": 2,
+            "local_step_scaler": 4,
+            "local_step_clipper": 4,
+        }
     else:
         options |= {"freeze_step": freeze}
     rate = 0.02 if kind == "OneBitLamb" else 2e-3
@@ -52,8 +58,28 @@ def test_they_warm_up_as_their_twins_and_then_learn_as_much_on_far_fewer_bytes(d
         assert max(run.series("comm_bytes")[10:]) < twin.series("comm_bytes")[-1] / 12
 
 
+def test_experts_with_replicas_move_as_far_as_their_twins(dstrain):
+    """Their signs cross a group of 2 and the others' one of 4. A wrong count would halve or double them."""
+    job = MOE | FP32 | {"model.moe.ep_size": 2, "train.max_steps": 20, "train.save_every": 10}
+    optimizer = compressed("OneBitAdam", 10, lr=2e-4)
+
+    def distance(settings):
+        run = dstrain.train(settings, base=job, ranks=4)
+        before = tensors_of(checkpoint_of(run, 10))
+        moves = [(values - before[name]).ravel() for name, values in run.weights.items() if "expert" in name]
+        return np.concatenate(moves)
+
+    ours, twins = distance(optimizer), distance(plain_twin(optimizer))
+    assert 0.75 < ours @ twins / (twins @ twins) < 1.33
+
+
 def test_a_resnet_trains_and_its_statistics_stay_in_step(dstrain):
-    job = {"model.name": "resnet20", "data.train": "synthetic", "data.max_examples": 64, "train.device": "cpu"}
+    job = {
+        "model.name": "resnet20",
+        "data.train": "synthetic",
+        "data.max_examples": 64,
+        "train.device": "cpu",
+    }
     job |= {"train.max_steps": 16, "train_batch_size": 16, "scheduler.type": "Constant", "data.eval": False}
     run = dstrain.train(compressed("OneBitAdam", 4), BF16, base=job, ranks=2)
     assert np.mean(run.series("loss")[-4:]) < 0.8 * np.mean(run.series("loss")[:4])
@@ -80,7 +106,12 @@ def test_zero_is_refused_before_the_data_is_read(dstrain, kind, stage):
 @pytest.mark.parametrize("kind", KINDS)
 def test_skipped_steps_change_nothing_and_are_no_part_of_the_warm_up(dstrain, kind):
     """All batches are alike, so the updates of a run with skips must be those of a run without."""
-    job = write_repeated_question(dstrain.folder / "data", 4) | {"train_batch_size": 4} | compressed(kind, 2) | BF16
+    job = (
+        write_repeated_question(dstrain.folder / "data", 4)
+        | {"train_batch_size": 4}
+        | compressed(kind, 2)
+        | BF16
+    )
     clean = dstrain.train(job, {"train.max_steps": 12}, ranks=2)
     faults = {"train.max_steps": 16, "debug.overflow_steps": [1, 2, 6, 12], "debug.fault_rank": 1}
     run = dstrain.train(job, faults, ranks=2)
@@ -91,7 +122,9 @@ def test_skipped_steps_change_nothing_and_are_no_part_of_the_warm_up(dstrain, ki
 
 
 def test_a_scale_that_starts_far_too_high_settles_and_its_floor_holds(dstrain):
-    job = compressed("OneBitAdam", 2) | {"fp16": {"enabled": True, "initial_scale_power": 32, "hysteresis": 1}}
+    job = compressed("OneBitAdam", 2) | {
+        "fp16": {"enabled": True, "initial_scale_power": 32, "hysteresis": 1}
+    }
     run = dstrain.train(job, {"train.max_steps": 60, "debug.overflow_steps": [40]}, ranks=2)
     first = run.series("skipped").index(False)
     assert first > 10
@@ -108,7 +141,12 @@ def test_a_scale_that_starts_far_too_high_settles_and_its_floor_holds(dstrain):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_positions_that_are_never_used_do_not_move(dstrain, kind):
-    job = TINY_GPT | {"model.max_positions": 64, "train_batch_size": 4, "model.layers": 1, "data.max_length": 17}
+    job = TINY_GPT | {
+        "model.max_positions": 64,
+        "train_batch_size": 4,
+        "model.layers": 1,
+        "data.max_length": 17,
+    }
     start = dstrain.train({"optimizer.params.lr": 0, "train.max_steps": 1}, base=job)
     run = dstrain.train(compressed(kind, 4), {"train.max_steps": 204}, base=job, ranks=2)
     before, after = (each.weights["transformer.wpe.weight"] for each in (start, run))
@@ -116,17 +154,21 @@ def test_positions_that_are_never_used_do_not_move(dstrain, kind):
     assert (before[17:] == after[17:]).all()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_words_first_seen_after_the_freeze_are_learned_and_the_unseen_left_alone(dstrain, kind):
-    """Each of 48 questions has a word of its own, which one rank sees once."""
-    settings = write_repeated_question(dstrain.folder / "data", 48)
+def write_rare_words(folder):
+    """Each of 48 questions has a word of its own, which one rank sees once. 12 more words are never used."""
+    settings = write_repeated_question(folder, 48)
     text = settings["data.train"].read_text()
     for number in range(48):
         text = text.replace("who sat", f"w{number}", 1)
     settings["data.train"].write_text(text)
-    with (dstrain.folder / "data" / "vocab.txt").open("a") as vocabulary:
+    with (folder / "vocab.txt").open("a") as vocabulary:
         vocabulary.writelines(f"w{number}\n" for number in range(60))
-    job = settings | {"train_batch_size": 4, "train.max_steps": 20}
+    return settings | {"train_batch_size": 4, "train.max_steps": 20}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_words_first_seen_after_the_freeze_are_learned_and_the_unseen_left_alone(dstrain, kind):
+    job = write_rare_words(dstrain.folder / "data")
     start = dstrain.train(job, {"optimizer.params.lr": 0, "train.max_steps": 1})
     run = dstrain.train(job, compressed(kind, 2, lr=1e-3), ranks=2)
     name = "bert.embeddings.word_embeddings.weight"
@@ -134,6 +176,18 @@ def test_words_first_seen_after_the_freeze_are_learned_and_the_unseen_left_alone
     assert (moved[:48] > 0).all()
     assert not moved[48:].any()
     assert moved.max() <= 20 * 1e-3 * 1.5
+
+
+def test_plain_adam_takes_over_a_frozen_variance_without_throwing_weights(dstrain):
+    job = write_rare_words(dstrain.folder / "data") | compressed("OneBitAdam", 2, lr=1e-3)
+    first = dstrain.train(job, OUT, {"train.stop_after_step": 8}, ranks=2)
+    before = tensors_of(checkpoint_of(first, 8))
+    inherited = dstrain.train(job, plain_twin(job), {"train.init_from": "out", "train.max_steps": 12})
+    alone = dstrain.train(job, OUT)
+    for run in (inherited, alone):
+        assert (
+            max(np.abs(values - before[name]).max() for name, values in run.weights.items()) < 12 * 1e-3 * 3
+        )
 
 
 def test_evaluation_sees_agreed_weights_and_does_not_disturb_the_ranks_own(dstrain):

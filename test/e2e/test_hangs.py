@@ -57,7 +57,9 @@ class Job:
         run = self.dstrain.finish(self.process)
         self.ranks_exit()
         run.assert_error(run.status or "not 0", *parts)
-        assert abs(int(re.search(PLACE, run.stderr)[2]) - self.steps()) <= 1, run.stderr
+        # Rank 0 may be stopped between a step's last collective and its line, while the others go on.
+        unwritten = 2 if f"rank 0 on {HOST}" in parts[0] else 1
+        assert -1 <= int(re.search(PLACE, run.stderr)[2]) - self.steps() <= unwritten, run.stderr
         return run
 
 

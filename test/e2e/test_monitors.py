@@ -111,15 +111,11 @@ def test_what_deepspeed_left_in_the_folder_stays_and_a_run_that_diverges_is_all_
 
 
 @pytest.mark.parametrize("key", ["tensorboard.output_path", "flops_profiler.output_file"])
-def test_a_monitor_that_cannot_write_is_refused_before_anything_is_replaced(dstrain, key):
+def test_a_monitor_that_cannot_write_is_named_and_costs_no_training(dstrain, key):
     (dstrain.folder / "file").touch()
-    metrics = dstrain.folder / "run" / "metrics.jsonl"
-    metrics.parent.mkdir()
-    metrics.write_text("earlier\n")
-    job = {f"{key.split('.')[0]}.enabled": True, key: "file/inside"}
-    run = dstrain.attempt(job, {"train.output_dir": "run", "train.resume": "overwrite"})
-    run.assert_error(2, "cannot write", key)
-    assert metrics.read_text() == "earlier\n"
+    run = dstrain.train({f"{key.split('.')[0]}.enabled": True, key: "file/inside", "train.max_steps": 2})
+    assert re.search(f"warning: .*cannot write.*Choose another {key}", run.stderr)
+    assert ("flops profile" in run.stdout) == key.startswith("flops")
 
 
 def test_the_breakdown_adds_up_and_charges_a_slow_link_to_the_reduction(dstrain):

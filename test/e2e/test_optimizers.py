@@ -40,7 +40,10 @@ def moments(g, state, betas):
 
 def lamb(p, g, state, o):
     m, v = moments(g, state, (0.9, 0.999))
-    u = m / ((v + o["eps"]).sqrt() if o.get("eps_inside_sqrt") else v.sqrt() + o["eps"]) + o["weight_decay"] * p
+    u = (
+        m / ((v + o["eps"]).sqrt() if o.get("eps_inside_sqrt") else v.sqrt() + o["eps"])
+        + o["weight_decay"] * p
+    )
     trust = (p.norm() / u.norm()).clamp(o["min_coeff"], o["max_coeff"])
     return o["lr"] * math.sqrt(1 - 0.999 ** state["t"]) / (1 - 0.9 ** state["t"]) * trust * u
 
@@ -90,7 +93,9 @@ def subject(shared_dstrain, build_dir):
 def test_each_optimizer_follows_its_formula(subject, kind, options, rule, split, ranks):
     run = subject.train(kind, options, STEPS, split, ranks=ranks)
     model = subject.model()
-    optimizer = ByFormula(model, rule, options) if rule else torch.optim.Adagrad(decay_groups(model), **options)
+    optimizer = (
+        ByFormula(model, rule, options) if rule else torch.optim.Adagrad(decay_groups(model), **options)
+    )
     losses = (model(ids, labels=ids).loss for ids in subject.batches(STEPS))
     assert_trains_alike(run, model, optimizer, losses, clipping=1)
     assert max(subject.errors(run, model).values()) < 1e-3

@@ -116,7 +116,12 @@ def test_a_compressed_optimizer_resumes_at_every_step_across_its_freeze(dstrain,
     if options["optimizer.type"] == "OneBitLamb":
         elsewhere = dstrain.train(job, rewind(dstrain, run, 3, "elsewhere"), ranks=3)
         assert elsewhere.stdout.count("error buffers start from zero") == 1
-        assert 0 < largest_difference(elsewhere, unbroken) < 4 * job["optimizer.params.lr"]
+        assert largest_difference(elsewhere, unbroken) > 0
+        # The trust ratios differ manyfold between tensors. Each must have come along.
+        before = tensors_of(checkpoint_of(run, 3))
+        for name in (name for name in unbroken.weights if name.endswith("weight")):
+            ours, theirs = (np.linalg.norm(r.weights[name] - before[name]) for r in (elsewhere, unbroken))
+            assert 1 / 1.5 < ours / theirs < 1.5, name
 
 
 def test_a_run_moves_between_rank_counts_stages_offload_and_ep_sizes(dstrain):

@@ -180,6 +180,21 @@ def test_a_job_that_makes_no_progress_is_not_requeued_for_ever(slurm, dstrain):
     assert "2 attempts in a row saved no new checkpoint" in log_of(dstrain)
 
 
+def test_overwrite_holds_until_an_attempt_has_taken_the_folder_over(slurm, dstrain):
+    (dstrain.folder / "out").mkdir()
+    (dstrain.folder / "out" / "config.resolved.json").touch()
+    body = """[[ $SLURM_PROCID == 0 ]] && echo "attempt with ${*: -1}"
+[[ $SLURM_RESTART_COUNT == 1 ]] && touch out/config.resolved.json
+exit $((SLURM_RESTART_COUNT == 2 ? 0 : 75))"""
+    settings = {"train.resume": "overwrite"}
+    slurm.finish(slurm.submit(dstrain, "one_node.sbatch", settings, DSTRAIN=stand_in(dstrain, body)))
+    assert re.findall(r'attempt with train.resume="?(\w+)', log_of(dstrain)) == [
+        "overwrite",
+        "overwrite",
+        "auto",
+    ]
+
+
 def test_a_wrong_config_ends_the_job_with_its_message(slurm, dstrain):
     job = slurm.finish(slurm.submit(dstrain, "one_node.sbatch", JOB | {"train.max_stpes": 1}))
     assert (job["ExitCode"], job["Restarts"]) == ("2:0", "0")

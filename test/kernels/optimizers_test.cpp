@@ -68,7 +68,7 @@ void run_compressed_optimizers(Side& side, DType gradients) {
   for (float& v : std::span(variance, kCount)) v = std::max(v, 0.0F);
   const Frozen frozen{make_shard(side, gradients), normals(side, 1), variance,
                       side.input(DType::kBFloat16, kCount, 0).data};
-  const StepState step{.attempted = 3,
+  const StepState step{.applied = 3,
                        .next_loss_scale = 4,
                        .grad_factor = 0.25F,
                        .lr = 0.1F,
@@ -168,12 +168,14 @@ TEST_CASE("1-bit LAMB's factor follows the trust ratio once it has settled, with
   CHECK(track(0, nullptr) == 2);
   CHECK(track(2, nullptr) == 2.5);
   float factor = 0;
-  for (int step = 0; step < 50; ++step) CHECK(track(0.5, &factor) == 2.5);
-  CHECK(track(0.55, &factor) == doctest::Approx(2.5 * 1.1));
+  for (int step = 0; step < 50; ++step) CHECK(track(1, &factor) == 2.5);
+  CHECK(track(1.1, &factor) == doctest::Approx(2.5 * 1.1));
   CHECK(track(9, &factor) == doctest::Approx(2.5 * 1.1 * 1.25));
   CHECK(track(9, &factor) == 3.5);
-  CHECK(track(0.01, &factor) == doctest::Approx(2.5 * 1.5 * 0.75));
-  CHECK(track(0.01, &factor) == doctest::Approx(2.5 * 0.9));
+  CHECK(track(0.8, &factor) == doctest::Approx(2.5 * 1.5 * 0.75));
+  CHECK(track(0.8, &factor) == doctest::Approx(2.5 * 0.9));
+  // As when an idle expert gets its first tokens.
+  CHECK(track(0.05, &factor) == doctest::Approx(4 * 0.05));
 }
 #endif
 

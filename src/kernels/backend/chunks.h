@@ -9,6 +9,18 @@ inline namespace DS_BACKEND {
 
 inline constexpr int kChunkLanes = 256;
 
+/// Gives each chunk of `body`'s shard to a team.
+template <class Body>
+void over_chunks(Backend backend, const Body& body) {
+  for_each_team(backend, body.shard.chunk_count, kChunkLanes, body);
+}
+
+/// The same, for a body that is a template of the gradient's type.
+template <template <class> class Body, class Args>
+void over_gradients(Backend backend, const Args& args) {
+  with_type(args.shard.grad.dtype, [&]<class G>(G) { over_chunks(backend, Body<G>{args}); });
+}
+
 /// Calls `f(index, count)` for each pack of a chunk. Only the first `count` of its elements are the chunk's.
 template <class F>
 DS_DEVICE void for_packs(const Team& team, const Chunk& chunk, const F& f) {
