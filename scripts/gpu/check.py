@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 import comparisons
-import signs
 import memory
 import recovery
+import signs
 import timing
 from outcomes import Check, require
 from runner import REPO, Runner, Settings, execute

@@ -216,7 +216,11 @@ OPTIMIZERS = [
     ),
     *(
         against_without(
-            f"gpt/offload/{kind.lower()}", offload("cpu"), FP32 | optimizer(kind) | split(3, 1), FP32_ADAPTIVE, 2
+            f"gpt/offload/{kind.lower()}",
+            offload("cpu"),
+            FP32 | optimizer(kind) | split(3, 1),
+            FP32_ADAPTIVE,
+            2,
         )
         for kind in ("Lamb", "Muon")
     ),

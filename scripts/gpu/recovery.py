@@ -1,4 +1,4 @@
-"""What keeps a run safe, on a GPU: resuming, a short stall for a save, and a job that ends when a rank stops."""
+"""What keeps a run safe on a GPU: resuming, a short stall for a save, and an end when a rank stops."""
 
 import signal
 import tempfile
@@ -6,10 +6,22 @@ import time
 from functools import partial
 from pathlib import Path
 
-from comparisons import ADAM, BF16, FP16, FP32, FP32_ADAPTIVE, MODELS, REPEATABLE, SPREAD, agreement, offload, split
-from signs import compressed
+from comparisons import (
+    ADAM,
+    BF16,
+    FP16,
+    FP32,
+    FP32_ADAPTIVE,
+    MODELS,
+    REPEATABLE,
+    SPREAD,
+    agreement,
+    offload,
+    split,
+)
 from outcomes import Check, CheckFailedError, require
 from runner import Run, Runner, Settings
+from signs import compressed
 
 CASES: dict[str, tuple[Settings, int]] = {
     "squad": (FP16 | ADAM, 1),

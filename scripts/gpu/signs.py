@@ -28,7 +28,9 @@ def same_bits(runner: Runner) -> str:
     draws = random.Random(1)
     with tempfile.TemporaryDirectory(dir=runner.scratch) as name:
         folder = Path(name)
-        counts = {"yardstick": sum(lengths)} | {f"input.{rank}": rounds * sum(lengths) for rank in range(ranks)}
+        counts = {"yardstick": sum(lengths)} | {
+            f"input.{rank}": rounds * sum(lengths) for rank in range(ranks)
+        }
         for file, count in counts.items():
             (folder / file).write_bytes(array("f", (draws.gauss(1, 1) for _ in range(count))).tobytes())
         results = []
@@ -56,7 +58,9 @@ def replay(runner: Runner, kind: str) -> str:
 
 def cost(runner: Runner) -> str:
     """With one rank, which merges all of the buffer where each of N would merge a part."""
-    job = MODELS["squad"] | BF16 | {"debug.poison_buffers": False, "train_batch_size": 3, "train.max_steps": 20}
+    job = (
+        MODELS["squad"] | BF16 | {"debug.poison_buffers": False, "train_batch_size": 3, "train.max_steps": 20}
+    )
     job |= {"wall_clock_breakdown": True, "debug.force_collectives": True, "train.save_every": 0}
     if runner.on_gpu:
         job |= {"model.name": "bert-large", "model.pretrained": False, "model.layers": 24}

@@ -54,7 +54,11 @@ def unigram_loss(train: Path, held_out: Path, vocabulary: Path) -> float:
 
 
 def optimizer_options(kind: str, steps: int) -> dict[str, Any]:
-    options: dict[str, Any] = {"lr": 2e-2 if "Lamb" in kind else 3e-3, "weight_decay": 0.01, "bias_correction": True}
+    options: dict[str, Any] = {
+        "lr": 2e-2 if "Lamb" in kind else 3e-3,
+        "weight_decay": 0.01,
+        "bias_correction": True,
+    }
     if kind == "ZeroOneAdam":
         return options | {"var_freeze_step": steps // 5, "local_step_scaler": steps // 5}
     return options | {"freeze_step": steps // 5} if kind in TWINS else options
