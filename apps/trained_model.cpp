@@ -13,7 +13,7 @@ using monitor::RunFolder;
 
 /// A finished run's model is its last checkpoint's weights, in a third of the bytes.
 std::optional<fs::path> weights_of_run(const comm::World& world, const fs::path& run) {
-  const fs::path model = RunFolder::model_in(run);
+  fs::path model = RunFolder::model_in(run);
   bool is_finished = false;
   world.on_leader([&] {
     is_finished = fs::is_directory(model) && monitor::read_finished_run(RunFolder::summary_in(run));

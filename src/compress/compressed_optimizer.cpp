@@ -140,6 +140,7 @@ class CompressedOptimizer::Parts {
   void average(const MakeInput& input, const Read& read) {
     for (Channel& channel : channels_) {
       std::vector<SignAllReduce::Input> inputs;
+      inputs.reserve(channel.members.size());
       for (const FrozenUnit* member : channel.members) inputs.push_back(input(*member));
       channel.reduce.run(inputs);
       for (std::size_t i = 0; i < inputs.size(); ++i) read(*channel.members[i], channel.reduce.result(i));

@@ -220,7 +220,7 @@ class Parser {
     std::string text;
     for (const std::size_t first = at_; at_ < end;) {
       const char c = peek();
-      if (c != '\r' && !(c == '\n' && at_ == first)) text += c;
+      if (c != '\r' && (c != '\n' || at_ != first)) text += c;
       advance();
       if (c == '\n') skip_indent(indent);
     }

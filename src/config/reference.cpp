@@ -161,7 +161,7 @@ std::set<std::string> keys_of_recipes(const Catalog& catalog) {
 }
 
 std::string default_of(const Key& key, bool is_in_a_recipe) {
-  const std::string value = key.fallback.is(Node::Kind::kNull) ? "" : "`" + to_line(key.fallback) + "`";
+  std::string value = key.fallback.is(Node::Kind::kNull) ? "" : "`" + to_line(key.fallback) + "`";
   if (!is_in_a_recipe) return value;
   return value.empty() ? "Recipe" : "Recipe, else " + value;
 }

@@ -17,7 +17,6 @@
 namespace dstrain::matrix {
 namespace {
 
-using config::Node;
 using Overrides = std::vector<std::string>;
 
 constexpr int kMostAttempts = 12;

@@ -115,11 +115,13 @@ TEST_CASE("every key given twice is an error with both lines") {
   }
 }
 
-TEST_CASE("every honoured key changes the config, and the run's folder if it defines the experiment") {
-  struct Trial {
-    std::string value;
-    std::vector<std::string> setting;
-  };
+struct Trial {
+  std::string value;
+  std::vector<std::string> setting;
+};
+
+/// A value that is not the key's default, and the overrides under which it matters.
+Trial trial_of(const Key& key, std::size_t type) {
   const std::vector<std::string> fp16 = {"fp16.enabled=true"};
   const std::vector<std::string> nvme = {
       "zero_optimization.offload_optimizer.device=nvme", "zero_optimization.offload_optimizer.nvme_path=a",
@@ -162,6 +164,23 @@ TEST_CASE("every honoured key changes the config, and the run's folder if it def
       {"train.keep_last", {"3"}},
       {"scheduler.type", {"WarmupLR"}},
   };
+  const std::set<std::string> monitors = {"tensorboard", "csv_monitor", "comms_logger", "flops_profiler"};
+  const std::string section = section_of(key.path);
+  Trial trial = special.contains(key.path) ? special.at(key.path) : Trial{switched_on(key)};
+  std::vector<std::string> setting = owner_of(key, type);
+  setting.insert(setting.end(), trial.setting.begin(), trial.setting.end());
+  if (key.path == "train_batch_size") trial.value = "48";
+  if (key.path == "train_micro_batch_size_per_gpu") setting = {"train_batch_size=24"};
+  if (key.path == "optimizer.params.bias_correction" && type > 2) trial.value = "true";
+  if (section == "model.moe") setting.emplace_back("model.name=moe-gpt");
+  if (monitors.contains(section) && name_of(key.path) != "enabled")
+    setting.push_back(section + ".enabled=true");
+  if (key.path.starts_with("zero_optimization."))
+    setting.insert(setting.end(), {"fp16.enabled=true", "zero_optimization.stage=3"});
+  return {trial.value, setting};
+}
+
+TEST_CASE("every honoured key changes the config, and the run's folder if it defines the experiment") {
   const auto launch = [](const std::vector<std::string>& overrides) {
     Settings settings = settings_of(R"({"model": {"name": "bert-tiny"}})", overrides, 4);
     settings.set_training_samples(2400);
@@ -170,23 +189,12 @@ TEST_CASE("every honoured key changes the config, and the run's folder if it def
   // These take the parameter, as in DeepSpeed, and are listed as having no use for it.
   const std::set<std::string> idle = {"AdamW adam_w_mode", "OneBitAdam eps_inside_sqrt",
                                       "ZeroOneAdam eps_inside_sqrt", "OneBitLamb eps_inside_sqrt"};
-  const std::set<std::string> monitors = {"tensorboard", "csv_monitor", "comms_logger", "flops_profiler"};
   const auto try_out = [&](const Key& key, std::size_t type) {
     const std::string section = section_of(key.path);
-    Trial trial = special.contains(key.path) ? special.at(key.path) : Trial{switched_on(key)};
-    std::vector<std::string> setting = owner_of(key, type);
-    setting.insert(setting.end(), trial.setting.begin(), trial.setting.end());
-    if (key.path == "train_batch_size") trial.value = "48";
-    if (key.path == "train_micro_batch_size_per_gpu") setting = {"train_batch_size=24"};
-    if (key.path == "optimizer.params.bias_correction" && type > 2) trial.value = "true";
-    if (section == "model.moe") setting.emplace_back("model.name=moe-gpt");
-    if (monitors.contains(section) && name_of(key.path) != "enabled")
-      setting.push_back(section + ".enabled=true");
-    if (key.path.starts_with("zero_optimization."))
-      setting.insert(setting.end(), {"fp16.enabled=true", "zero_optimization.stage=3"});
-    CAPTURE(joined(setting));
-    const Config before = launch(setting);
-    Config after = launch(with(setting, key.path + "=" + trial.value));
+    const Trial trial = trial_of(key, type);
+    CAPTURE(joined(trial.setting));
+    const Config before = launch(trial.setting);
+    Config after = launch(with(trial.setting, key.path + "=" + trial.value));
     if (!key.types.empty() && idle.contains(key.types[type] + " " + name_of(key.path))) {
       CHECK(after == before);
       return;
@@ -231,7 +239,7 @@ TEST_CASE("every parameter is refused under every type that lacks it") {
     const std::string value = key.rule.count == Rule::Count::kTwo ? "[0.5, 0.5]" : switched_on(key);
     for (const std::string& type : find_key(type_key)->rule.choices) {
       if (std::ranges::find(key.types, type) != key.types.end()) continue;
-      CHECK_CONTAINS(error_of("{}", {type_key + "=" + type, key.path + "=" + value}),
+      CHECK_CONTAINS(error_of("{}", {fmt::format("{}={}", type_key, type), key.path + "=" + value}),
                      "but it belongs to " + key.types.front());
     }
   }

@@ -35,7 +35,8 @@ class Scratch {
 
 /// Not atomically, which would wait for the disk at every input.
 void write(const fs::path& file, std::string_view content) {
-  DS_ASSERT(std::ofstream(file, std::ios::binary).write(content.data(), std::ssize(content)).flush().good());
+  std::ofstream stream(file, std::ios::binary);
+  DS_ASSERT((stream << content).flush().good());
 }
 
 }  // namespace
