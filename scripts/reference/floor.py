@@ -17,13 +17,23 @@ KINDS = {
 GPU_BYTES_PER_S = 3e12
 
 
+def other_ways(func: Any, args: Any) -> list[Callable[[], object]]:
+    """On AMD's processors oneDNN multiplies over twice as fast as the MKL behind PyTorch's products."""
+    if func not in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+        return []
+    left, right = args[-2:]
+    if left.is_cuda or left.dtype != torch.float32 or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return []
+    return [partial(torch.ops.mkldnn._linear_pointwise, left, right.t(), None, "none", [], None)]
+
+
 class LibraryCalls(TorchDispatchMode):
     """Counts the calls of those kinds that run under it, and keeps one of each shape to run again."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.counts: Counter[tuple[str, str]] = Counter()
-        self.calls: dict[tuple[str, str], Callable[[], object]] = {}
+        self.calls: dict[tuple[str, str], list[Callable[[], object]]] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = partial(func, *args, **kwargs or {})
@@ -32,7 +42,7 @@ class LibraryCalls(TorchDispatchMode):
                 shapes = [(each.shape, each.stride()) if torch.is_tensor(each) else each for each in args]
                 key = (kind, repr((func, shapes)))
                 self.counts[key] += 1
-                self.calls.setdefault(key, call)
+                self.calls.setdefault(key, [call, *other_ways(func, args)])
         return call()
 
 
@@ -65,8 +75,8 @@ def measure_floor(
         forward_and_backward()
     floor = dict.fromkeys(KINDS, 0.0)
     with torch.no_grad():
-        for key, call in library.calls.items():
-            floor[key[0]] += library.counts[key] * best_ms(call, on_gpu)
+        for key, ways in library.calls.items():
+            floor[key[0]] += library.counts[key] * min(best_ms(call, on_gpu) for call in ways)
     if on_gpu:
         return floor | {"update": 1000 * update_bytes / GPU_BYTES_PER_S}
     source, copy = torch.ones(2, 2**25)
