@@ -88,12 +88,12 @@ class Runner:
         execute([*launcher, *self._command(settings | {"train.output_dir": str(folder)}, config)], timeout_s)
         weights = folder / "model" / "model.safetensors"
         lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        summary = json.loads((folder / "summary.json").read_text())
+        has_checksum = settings.get("train.deterministic") and summary["status"] == "complete"
         return Run(
             steps=[line for line in lines if "loss" in line],
-            summary=json.loads((folder / "summary.json").read_text()),
-            weights_checksum=zlib.crc32(weights.read_bytes())
-            if settings.get("train.deterministic")
-            else None,
+            summary=summary,
+            weights_checksum=zlib.crc32(weights.read_bytes()) if has_checksum else None,
         )
 
     def _command(self, settings: Settings, config: Path | None) -> list[Any]:

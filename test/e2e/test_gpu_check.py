@@ -17,7 +17,7 @@ def check(dstrain, repo, build_dir, *arguments):
 def test_the_check_passes_its_rehearsal(dstrain, repo, build_dir, real_data):
     """One check of each kind, and each model at least once. `--device cpu` with no names rehearses all."""
     passing = ["squad/cpu/fp32", "squad/overlap", "mlm/eager", "gpt/cpu/flash", "moe/ranks/dropless"]
-    passing += ["resnet/ranks", "squad/loss-scale"]
+    passing += ["resnet/ranks", "squad/loss-scale", "recover/resume/squad", "compress/bits"]
     timed = ["bert-3", "moe", "resnet18"]
     names, timings = passing + [f"time/{name}" for name in timed], dstrain.folder / "timings.json"
     result = check(dstrain, repo, build_dir, "--device", "cpu", "--json", timings, *names)
