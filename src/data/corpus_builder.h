@@ -12,7 +12,8 @@
 
 namespace dstrain::data {
 
-/// Raise it with any change to the tokens that some text becomes.
+/// Raise it if ordinary text becomes other tokens. It is part of the data's fingerprint, so that would also
+/// stop every earlier checkpoint from resuming.
 constexpr int kCorpusVersion = 1;
 
 /// What a corpus needs of a tokenizer.

@@ -13,8 +13,8 @@
 /// windows use them.
 namespace dstrain::data {
 
-/// Raise this when the records change, or anything that decides their content: reading, tokenising,
-/// labelling.
+/// Raise it if an ordinary file gives other records. It is part of the data's fingerprint, so that would also
+/// stop every earlier checkpoint from resuming.
 constexpr int kSquadTablesVersion = 1;
 
 /// Consecutive records of another table.
