@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "comm/memory.h"
 #include "comm/mpi_calls.h"
+#include "comm/start_deadline.h"
 #include "comm/watchdog.h"
 
 namespace dstrain::comm {
@@ -51,6 +52,7 @@ World::World(Alone /*tag*/) : host_(host_name()) {}
 
 World::World() : World(Alone{}) {
   if (!was_launched()) return;
+  const StartDeadline deadline(host_);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
   if (provided < MPI_THREAD_SERIALIZED)

@@ -137,6 +137,16 @@ def test_a_stopped_rank_is_named_and_exits_with_no_help_from_the_launcher(start,
     assert run.status == 1
 
 
+@pytest.mark.parametrize("absent", [0, 1])
+def test_a_rank_that_never_starts_ends_the_job(dstrain, absent):
+    dstrain.environment["DSTRAIN_START_TIMEOUT_S"] = "1"
+    command = dstrain.command_line([], ENDLESS | {"train.output_dir": "out"}, 2)
+    script = f'[ "$OMPI_COMM_WORLD_RANK" != {absent} ] || exec sleep 600; exec "$@"'
+    binary = [str(word) for word in command].index(str(dstrain.binary))
+    run = dstrain.finish(dstrain.start([*command[:binary], "sh", "-c", script, "sh", *command[binary:]]))
+    run.assert_error(1, "did not all start within 1 s", f"rank {1 - absent} on {HOST} is still waiting")
+
+
 def test_a_rank_that_lives_but_is_stuck_is_named(start):
     job = start(ranks=3)
     # A debugger's stop, of the main thread alone.
