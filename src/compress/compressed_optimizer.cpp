@@ -20,6 +20,7 @@ class CompressedOptimizer::Parts {
       : adam_(config.optimizer),
         options_(config.compression.value_or(config::Compression{})),
         timetable_(config),
+        steps_(config.train.steps),
         plain_(&plain),
         device_(&device),
         all_(units.training()) {
@@ -68,7 +69,7 @@ class CompressedOptimizer::Parts {
   }
 
   void update(const StepState& step, const StepState* state) {
-    const Exchange kind = next_exchange();
+    const Exchange kind = exchange(last_.applied + 1, /*ends_run=*/step.attempted == steps_);
     last_ = step;
     update_plainly(kind == Exchange::kWarmUp ? all_ : alone_, step, state);
     if (kind == Exchange::kWarmUp) return;
@@ -118,8 +119,8 @@ class CompressedOptimizer::Parts {
     SignAllReduce reduce;
   };
 
-  [[nodiscard]] Exchange exchange(std::int64_t update) const {
-    return members_.empty() ? Exchange::kWarmUp : timetable_.exchange(update);
+  [[nodiscard]] Exchange exchange(std::int64_t update, bool ends_run = false) const {
+    return members_.empty() ? Exchange::kWarmUp : timetable_.exchange(update, ends_run);
   }
 
   void open_channel(comm::Group& group) {
@@ -256,6 +257,7 @@ class CompressedOptimizer::Parts {
   config::Optimizer adam_;
   config::Compression options_;
   Timetable timetable_;
+  std::int64_t steps_;
   zero::Updater* plain_;
   comm::Device* device_;
   std::span<zero::Unit* const> all_;

@@ -22,7 +22,8 @@ class Timetable {
  public:
   explicit Timetable(const config::Config& config);
 
-  [[nodiscard]] Exchange exchange(std::int64_t update) const;
+  /// One that `ends_run` always exchanges, or what the ranks hold back would never reach the model.
+  [[nodiscard]] Exchange exchange(std::int64_t update, bool ends_run = false) const;
   /// The last update that changes the variance, up to and including `update`. 0 if there is none.
   [[nodiscard]] std::int64_t last_variance_update(std::int64_t update) const;
 

@@ -100,7 +100,9 @@ std::map<Exchange, double> count_exchanges(const Config& config, std::int64_t fi
     const double turns = static_cast<double>(i) * std::numbers::phi;
     const auto offset =
         counted == last - first ? i : static_cast<std::int64_t>((turns - std::floor(turns)) * length);
-    counts[timetable.exchange(first + 1 + offset)] += length / static_cast<double>(counted);
+    const std::int64_t update = first + 1 + offset;
+    counts[timetable.exchange(update, /*ends_run=*/update == config.train.steps)] +=
+        length / static_cast<double>(counted);
   }
   return counts;
 }
@@ -121,7 +123,7 @@ class Forecaster {
         network_(speeds.network.value_or(Network{})),
         anatomy_(config, planner.workload()),
         stopwatch_(anatomy_, speeds),
-        freeze_(config.compression ? config.compression->freeze_step : usual_freeze(config.train.steps)),
+        freeze_(config.compression ? config.compression->freeze_step : usual_freeze(config)),
         steps_(config.train.steps > 0 ? config.train.steps : kRunsInAFreeze * freeze_) {}
 
   [[nodiscard]] Forecast run() const {
@@ -145,8 +147,10 @@ class Forecaster {
   }
 
  private:
-  static std::int64_t usual_freeze(std::int64_t steps) {
-    return steps > 0 ? kernels::divide_up(steps, kRunsInAFreeze) : kUsualFreeze;
+  static std::int64_t usual_freeze(const Config& config) {
+    const std::int64_t steps = config.train.steps;
+    return std::max(config.schedule.warmup_steps,
+                    steps > 0 ? kernels::divide_up(steps, kRunsInAFreeze) : kUsualFreeze);
   }
 
   [[nodiscard]] std::set<std::int64_t> rank_counts() const {

@@ -7,7 +7,7 @@ from formulas import Subject
 from signs import SignAllReduce, to_bf16
 
 RANKS = 2
-STEPS = 12
+STEPS = 13
 BETA1, BETA2, EPS, DECAY = 0.9, 0.999, 1e-6, 0.1
 
 
@@ -110,7 +110,7 @@ def one_bit_lamb(unit, gradients, t, o):
 
 
 def zero_one_adam(unit, gradients, t, o):
-    """Whole gradients at updates 1, 2, 4 and 6; then exchanges at 7, 8, 10 and 12."""
+    """Whole gradients at updates 1, 2, 4 and 6; then exchanges at 7, 8, 10, 12 and the last."""
     if t <= 2:
         unit.warm_up(gradients, o["lr"])
         unit.make_yardstick(t)
@@ -127,7 +127,7 @@ def zero_one_adam(unit, gradients, t, o):
         unit.weighted += o["lr"] * unit.own
         unit.rates += o["lr"]
         unit.steady.append(1 - BETA1 ** (len(unit.steady) + 1))
-        if t == 7 or t % 2 == 0:
+        if t in (7, STEPS) or t % 2 == 0:
             mean = unit.average(unit.weighted / unit.rates)
             gained = mean * np.float32(unit.steady[-1] / np.mean(unit.steady))
             unit.p -= unit.rates * unit.direction(mean + gained * o["lr"] / unit.rates)
