@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <map>
 #include <set>
 
@@ -17,6 +18,19 @@ namespace {
 using matrix::Outcome;
 using matrix::Trial;
 using Verdict = Outcome::Verdict;
+
+void refuse_to_replace_other_files(const fs::path& junit) {
+  std::error_code absent;
+  if (!fs::exists(junit, absent)) return;
+  if (fs::is_regular_file(junit, absent)) {
+    std::string start(1024, '\0');
+    const std::streamsize size = std::ifstream(junit).read(start.data(), std::ssize(start)).gcount();
+    if (size == 0 || start.find("<testsuite") != std::string::npos) return;
+  }
+  throw InputError(
+      "{} is not a JUnit report, and the matrix's would take its place. Set matrix.junit to another file",
+      junit.string());
+}
 
 /// Runs the rows in turn, and compares each with the first that it should agree with. Only the leader knows
 /// the verdicts.
@@ -131,6 +145,9 @@ class Matrix {
                       count(Verdict::kPassed), count(Verdict::kRejected), count(Verdict::kFailed),
                       world_.size(), devices.empty() ? "none" : config::join(devices, " and "),
                       options_.junit.string()));
+    if (count(Verdict::kRejected) == std::ssize(rows_))
+      log::warn(
+          "no row trained, so a fault that all share, such as missing data, would pass for their rejection");
     const auto first = std::ranges::find(outcomes_, Verdict::kFailed, &Outcome::verdict);
     if (first == outcomes_.end()) return;
     throw SystemError("{} of {} rows failed. The first is row {}, {}: {}", count(Verdict::kFailed),
@@ -155,6 +172,7 @@ void run_matrix(const comm::World& world, const Arguments& arguments) {
   matrix::Section section;
   world.together([&] { section = matrix::read_section(request); });
   for (const std::string& warning : section.warnings) log::warn("{}", warning);
+  world.on_leader([&] { refuse_to_replace_other_files(section.options.junit); });
   Matrix(world, std::move(section)).run();
 }
 

@@ -117,8 +117,9 @@ Json read_runs(std::span<const fs::path> folders) {
   std::vector<fs::path> given;
   std::vector<fs::path> paths;
   for (const fs::path& folder : folders) {
-    if (!has_begun(folder) && std::ranges::any_of(folders, has_begun) && is_folder(folder)) {
-      log::warn("{} is left out, because its run has not begun to train", folder.string());
+    if (!has_begun(folder) && std::ranges::any_of(folders, has_begun) && fs::exists(folder)) {
+      log::warn("{} is left out, because {}", folder.string(),
+                is_folder(folder) ? "its run has not begun to train" : "it is not a folder");
       continue;
     }
     require_run(folder);

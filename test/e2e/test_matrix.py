@@ -166,6 +166,16 @@ def test_mistakes_in_the_section_are_listed_together_before_any_row_runs(dstrain
     assert not (dstrain.folder / "matrix.xml").exists()
 
 
+def test_only_an_earlier_report_is_replaced_and_rejections_alone_draw_a_warning(dstrain):
+    section = {"expect_reject": [{STAGE: 7}], "junit": "report"}
+    for _ in range(2):
+        run = run_matrix(dstrain, section)
+        assert (run.status, "no row trained" in run.stderr) == (0, True)
+    (dstrain.folder / "report").write_text("{}")
+    run_matrix(dstrain, section).assert_error(2, "report is not a JUnit report")
+    assert (dstrain.folder / "report").read_text() == "{}"
+
+
 def test_a_killed_launch_leaves_a_report_that_fails_and_scratch_that_the_next_removes(dstrain, scratch):
     stalled = {"include": [{}, {"debug.collective_delay_ms": 100_000}, {"train.seed": 1}], "steps": 1}
     process = dstrain.start(dstrain.command_line(["matrix"], JOB | {"matrix": stalled}, None))

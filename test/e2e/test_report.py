@@ -202,7 +202,9 @@ def test_what_is_no_run_or_no_page_is_refused(dstrain):
     dstrain.run("report", "runs", "-o", "page.html").assert_error(2, "runs/*")
     (dstrain.folder / "runs" / "refused").mkdir()
     dstrain.run("report", "runs/refused", "-o", "page.html").assert_error(2, "has no metrics.jsonl")
-    beside = dstrain.run("report", run, "runs/refused", "-o", "both.html")
+    (dstrain.folder / "runs" / "slurm.out").touch()
+    beside = dstrain.run("report", run, "runs/refused", "runs/slurm.out", "-o", "both.html")
+    assert "runs/slurm.out is left out" in beside.stderr
     assert (beside.status, "runs/refused is left out" in beside.stderr) == (0, True)
     dstrain.run("report", run, "-o", run / "metrics.jsonl").assert_error(2, "is not an HTML file")
     assert (run / "metrics.jsonl").read_text() == before
