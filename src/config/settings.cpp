@@ -239,7 +239,8 @@ void Settings::set_training_samples(std::int64_t count) {
 }
 
 std::vector<std::string> Settings::differences_from(const fs::path& earlier,
-                                                    std::optional<std::int64_t> steps_done) const {
+                                                    std::optional<std::int64_t> steps_done,
+                                                    bool same_data) const {
   constexpr std::string_view kDecayEnd = "scheduler.params.total_num_steps";
   const Node before = read_resolved(earlier);
   const Node now = state_->tree();
@@ -247,6 +248,7 @@ std::vector<std::string> Settings::differences_from(const fs::path& earlier,
   const auto may_change = [&](const Key& key) {
     if (key.path == kSteps) return grows(kSteps) || (steps_done && config().train.steps >= *steps_done);
     if (key.path == kDecayEnd) return grows(kSteps) && grows(kDecayEnd);
+    if (key.path == "data.train" || key.path == "data.tokenizer") return same_data;
     return !key.defines_experiment;
   };
   const auto value_in = [](const Node& root, const Key& key) {

@@ -95,10 +95,11 @@ class Settings {
 
   /// One line for each key that defines the experiment and has another value in an earlier run's
   /// config.resolved.json. The run may grow, and its decay with it. It may shrink as far as `steps_done`, if
-  /// that is known and the schedule stays as it is. Call it after the launch-time calls. Throws InputError if
-  /// the file is unreadable.
+  /// that is known and the schedule stays as it is. With `same_data`, the data and the tokenizer may have
+  /// moved. Call it after the launch-time calls. Throws InputError if the file is unreadable.
   [[nodiscard]] std::vector<std::string> differences_from(const std::filesystem::path& earlier,
-                                                          std::optional<std::int64_t> steps_done = {}) const;
+                                                          std::optional<std::int64_t> steps_done = {},
+                                                          bool same_data = false) const;
 
  private:
   struct State;

@@ -95,9 +95,8 @@ std::string sort_out_checkpoints(const fs::path& run, const StepState& state) {
   for (const std::int64_t step : shelf.steps()) {
     if (step < last_update_of(state)) {
       return fmt::format(
-          "\n  The last good checkpoint is {0}. To go on from it with other settings, start a new run with "
-          "--set "
-          "train.init_from={1}",
+          "\n  The last good checkpoint is {0}. To go on from it with other settings, start a new run in "
+          "another train.output_dir, with --set train.init_from={1}",
           shelf.path_of(step).string(), shell_quote(shelf.path_of(step).string()));
     }
     if (state.halt == Halt::kLossNotFinite) shelf.set_aside(step, "diverged");

@@ -20,8 +20,8 @@ using monitor::RunFolder;
 /// `data` is the fingerprint of what the earlier launch trained on, if that is known.
 void compare_with_earlier(const Job& job, const fs::path& config, std::int64_t steps_done,
                           const std::optional<std::string>& data) {
-  std::vector<std::string> differences = job.settings().differences_from(config, steps_done);
   const std::string now = monitor::fingerprint_text(job.task().fingerprint(tasks::Split::kTrain));
+  std::vector<std::string> differences = job.settings().differences_from(config, steps_done, data == now);
   if (differences.empty() && data.value_or(now) != now) {
     differences.push_back(fmt::format(
         "the content of data.train or of the tokenizer has changed: its fingerprint was {} and is now {}",
@@ -52,8 +52,16 @@ bool is_complete(const RunFolder& folder, Job& job) {
   const fs::path config = folder.config_of_results().value();
   job.continue_run(config);
   compare_with_earlier(job, config, finished->steps, finished->data_fingerprint);
-  if (job.config().train.steps == finished->steps) return true;
-  if (!checkpoint::Shelf(folder.path()).steps().empty()) return false;
+  const std::vector<std::int64_t> saved = checkpoint::Shelf(folder.path()).steps();
+  if (job.config().train.steps == finished->steps) {
+    const fs::path weights = RunFolder::model_in(folder.path()) / checkpoint::kWeightsFile;
+    if (fs::exists(weights)) return true;
+    const bool can_restore = !saved.empty() && saved.front() == finished->steps;
+    log::warn("{} is missing, {}", weights.string(),
+              can_restore ? "so it is written again from the last checkpoint" : "and no checkpoint has it");
+    return !can_restore;
+  }
+  if (!saved.empty()) return false;
   throw InputError(
       "{} holds this run, finished at step {}, but no checkpoint to lengthen it from. Start a new run from "
       "its "
@@ -74,6 +82,16 @@ void continue_checkpoint(const comm::World& world, Job& job, const checkpoint::R
   });
 }
 
+/// Checkpoints that were not copied with the rest of the folder may yet be somewhere.
+void refuse_lost_checkpoints(const RunFolder& folder) {
+  const std::optional<std::int64_t> step = monitor::read_saved_step(RunFolder::summary_in(folder.path()));
+  if (!step || *step == 0) return;
+  throw InputError(
+      "this run was saved after step {}, but its checkpoints are gone from {}. Put them back, or start again "
+      "with --set train.resume=overwrite",
+      *step, checkpoint::Shelf(folder.path()).folder().string());
+}
+
 /// An earlier launch that saved nothing is started again, unless it was another run or left a model.
 void restart_unsaved_run(const comm::World& world, Job& job, const RunFolder* folder) {
   std::string config;
@@ -84,7 +102,12 @@ void restart_unsaved_run(const comm::World& world, Job& job, const RunFolder* fo
     world.together([&] { job.continue_run(config); });  // All ranks see the folder.
   world.on_leader([&] {
     compare_with_earlier(job, config, 0, std::nullopt);
-    if (!fs::exists(RunFolder::model_in(folder->path()))) return;
+    refuse_lost_checkpoints(*folder);
+    if (!fs::exists(RunFolder::model_in(folder->path()))) {
+      log::warn("{} has no checkpoint to resume from, so its run starts again at step 1",
+                folder->path().string());
+      return;
+    }
     throw InputError(
         "{} is trained, but its run was cut off before its evaluation ended, and has no checkpoint. Score it "
         "with "

@@ -81,17 +81,34 @@ std::string to_json(const Summary& summary) {
 
 std::string fingerprint_text(std::uint64_t fingerprint) { return fmt::format("{:016x}", fingerprint); }
 
-std::optional<FinishedRun> read_finished_run(const fs::path& summary) {
-  if (!fs::exists(summary)) return std::nullopt;
-  const Json object = Json::parse(read_file(summary, 1 << 20), nullptr, /*allow_exceptions=*/false);
+namespace {
+
+/// Empty if there is none.
+Json read_summary(const fs::path& summary) {
+  if (!fs::exists(summary)) return Json::object();
+  Json object = Json::parse(read_file(summary, 1 << 20), nullptr, /*allow_exceptions=*/false);
   if (!object.contains("status") || !object.value("data_fingerprint", Json()).is_string() ||
       !object.value("steps", Json()).is_number_integer()) {
     throw InputError(
         "{} is not a run's summary. Choose another train.output_dir, or --set train.resume=overwrite",
         summary.string());
   }
-  if (object["status"] != "complete") return std::nullopt;
+  return object;
+}
+
+}  // namespace
+
+std::optional<FinishedRun> read_finished_run(const fs::path& summary) {
+  const Json object = read_summary(summary);
+  if (object.empty() || object["status"] != "complete") return std::nullopt;
   return FinishedRun{object["steps"].get<std::int64_t>(), object["data_fingerprint"].get<std::string>()};
+}
+
+std::optional<std::int64_t> read_saved_step(const fs::path& summary) {
+  const Json object = read_summary(summary);
+  if (object.empty() || (object["status"] != "stopped" && object["status"] != "interrupted"))
+    return std::nullopt;
+  return object["steps"].get<std::int64_t>();
 }
 
 std::optional<MetricsLine> identify_metrics_line(std::string_view line) {

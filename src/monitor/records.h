@@ -72,6 +72,8 @@ struct FinishedRun {
 
 /// None unless `summary` is there, and is that of a run that finished.
 std::optional<FinishedRun> read_finished_run(const fs::path& summary);
+/// The step at which a run was saved and left off, if that is what `summary` says.
+std::optional<std::int64_t> read_saved_step(const fs::path& summary);
 
 struct MetricsLine {
   std::int64_t step = 0;
