@@ -31,8 +31,8 @@ struct Arguments {
   std::optional<std::string> context_file;
   std::optional<std::string> text;
   std::optional<std::string> image;
-  std::int64_t max_new_tokens = 40;
-  double temperature = 0;
+  std::optional<std::int64_t> max_new_tokens;
+  std::optional<double> temperature;
   std::int64_t top = 0;
 };
 

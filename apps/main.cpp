@@ -132,6 +132,7 @@ void run(const comm::World& world, int argc, char** argv) {
   if (exporting->parsed()) return export_model(world, arguments);
   if (reporting->parsed()) return report(world, arguments);
   if (arguments.request.files.empty() && arguments.request.overrides.empty() && !arguments.checkpoint) {
+    if (predicting->parsed()) throw InputError("no model was given. Name a run or its model with --model");
     throw InputError("no config was given. Try dstrain --config {}, or see dstrain --help",
                      shipped("configs/quickstart.json"));
   }

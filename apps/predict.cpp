@@ -1,3 +1,4 @@
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
@@ -6,6 +7,7 @@
 #include "commands.h"
 #include "data/synthetic.h"
 #include "models/registry.h"
+#include "models/usage.h"
 #include "predict/image_file.h"
 #include "predict/predictions.h"
 #include "trained_model.h"
@@ -20,6 +22,7 @@ using predict::Predictor;
 using Query = std::function<Prediction(Predictor&)>;
 
 constexpr std::int64_t kMaxContextBytes = 1 << 20;
+constexpr std::int64_t kUsualNewTokens = 40;
 
 /// How a run was laid out and stepped says nothing of how to use its model, and may not suit this machine.
 constexpr const char* kTrainingOnly[] = {"fp16",
@@ -48,20 +51,43 @@ config::Request request_for(const Arguments& arguments) {
   return request;
 }
 
+models::Usage usage_of(const engine::Job& job) {
+  const std::optional<std::string>& pretrained = job.config().model.pretrained;
+  if (!pretrained) return {};
+  const fs::path file = checkpoint::locate_pretrained(*pretrained) / "config.json";
+  return fs::exists(file) ? models::Usage::of(models::HubConfig(file)) : models::Usage{};
+}
+
+/// What only the model can say, where the config does not.
+std::vector<std::string> overrides_for(const engine::Job& job) {
+  std::vector<std::string> overrides;
+  // A full expert drops the last tokens first, and those are the ones that a prediction is made from.
+  if (job.config().model.moe.num_experts > 0) overrides.emplace_back("model.moe.drop_tokens=false");
+  if (job.settings().is_given("data.max_length")) return overrides;  // The other lengths may not suit it.
+  for (const auto& [key, length] : usage_of(job).lengths) {
+    if (!job.settings().is_given("data." + key)) overrides.push_back(fmt::format("data.{}={}", key, length));
+  }
+  return overrides;
+}
+
 engine::Job open_job(const comm::World& world, config::Request request) {
   const auto open = [&] {
     return engine::Job(world, config::Settings(request, models::catalog()), engine::Job::Purpose::kEvaluate,
                        {});
   };
   engine::Job job = open();
-  if (job.config().model.moe.num_experts == 0) return job;
-  // A full expert drops the last tokens first, and those are the ones that a prediction is made from.
-  request.overrides.emplace_back("model.moe.drop_tokens=false");
+  const std::vector<std::string> more = overrides_for(job);
+  if (more.empty()) return job;
+  request.overrides.insert(request.overrides.end(), more.begin(), more.end());
   const log::Quiet quiet;
   return open();
 }
 
 void refuse_other_inputs(const Arguments& arguments, const std::string& task) {
+  if (task != "lm" && (arguments.max_new_tokens || arguments.temperature))
+    throw InputError(
+        "--max-new-tokens and --temperature are for a model that continues texts. Leave them out");
+  if (std::isnan(arguments.temperature.value_or(0))) throw InputError("--temperature is not a number");
   const bool has_context = arguments.context || arguments.context_file;
   const bool is_squad = task == "squad";
   const bool is_classify = task == "classify";
@@ -84,7 +110,8 @@ Tokenizer tokenizer_of(const config::Data& data, Tokenizer (*synthetic)()) {
 }
 
 /// Reads the inputs, so that a bad one is found before the weights are loaded.
-Query query_of(const Arguments& arguments, const config::Config& config) {
+Query query_of(const Arguments& arguments, const engine::Job& job) {
+  const config::Config& config = job.config();
   const std::string& task = config.model.task;
   const std::int64_t top = std::max<std::int64_t>(1, arguments.top);
   refuse_other_inputs(arguments, task);
@@ -97,7 +124,8 @@ Query query_of(const Arguments& arguments, const config::Config& config) {
   const std::string text = task == "squad" ? decode_text(*arguments.question, "--question")
                                            : decode_text(*arguments.text, "--text");
   if (task == "lm") {
-    const predict::Generation generation{arguments.max_new_tokens, arguments.temperature, config.train.seed};
+    const predict::Generation generation{arguments.max_new_tokens.value_or(kUsualNewTokens),
+                                         arguments.temperature.value_or(0), config.train.seed};
     return [=, tokenizer = tokenizer_of(data, data::Bpe::bytes_only)](Predictor& model) {
       return predict::continue_text(model, tokenizer, data, text, generation, top);
     };
@@ -107,7 +135,9 @@ Query query_of(const Arguments& arguments, const config::Config& config) {
     return [=](Predictor& model) { return predict::fill_masks(model, tokenizer, data, text, top); };
   const std::string context = arguments.context ? decode_text(*arguments.context, "--context")
                                                 : read_text_file(*arguments.context_file, kMaxContextBytes);
-  return [=](Predictor& model) { return predict::answer(model, tokenizer, data, text, context, top); };
+  return [=, may_abstain = usage_of(job).may_abstain](Predictor& model) {
+    return predict::answer(model, tokenizer, data, text, context, may_abstain, top);
+  };
 }
 
 /// A token may end in the middle of a character.
@@ -146,7 +176,7 @@ std::string describe(const Prediction& prediction, bool lists_candidates) {
 
 void predict_alone(const comm::World& world, const Arguments& arguments) {
   engine::Job job = open_job(world, request_for(arguments));
-  const Query query = query_of(arguments, job.config());
+  const Query query = query_of(arguments, job);
   std::unique_ptr<comm::Device> device;
   {
     const log::Quiet quiet;  // The CPU is a fair choice here, and needs no warning.

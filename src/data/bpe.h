@@ -26,8 +26,8 @@ class Bpe {
   static Bpe bytes_only();
 
   /// Writes vocab.json, merges.txt and tokenizer_config.json, as `load` and Transformers' AutoTokenizer read
-  /// them.
-  void save(const std::filesystem::path& folder) const;
+  /// them. That truncates a text to the model's `positions`.
+  void save(const std::filesystem::path& folder, std::int64_t positions) const;
 
   /// The tokens of UTF-8 `text`. A literal <|endoftext|> becomes that token.
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;

@@ -246,7 +246,7 @@ Bpe Bpe::load(const fs::path& folder) {
       std::make_shared<const BpeTables>(std::move(book).finish(has_pair ? folder / "merges.txt" : source)));
 }
 
-void Bpe::save(const fs::path& folder) const {
+void Bpe::save(const fs::path& folder, std::int64_t positions) const {
   const std::vector<std::string>& tokens = tables_->vocabulary;
   std::string vocabulary;
   for (std::size_t id = 0; id < tokens.size(); ++id) {
@@ -267,9 +267,10 @@ void Bpe::save(const fs::path& folder) const {
   write_file_atomically(folder / "tokenizer_config.json",
                         fmt::format("{{\n"
                                     "  \"tokenizer_class\": \"GPT2Tokenizer\",\n"
+                                    "  \"model_max_length\": {},\n"
                                     "  \"added_tokens_decoder\": {{{}}}\n"
                                     "}}\n",
-                                    literals));
+                                    positions, literals));
 }
 
 }  // namespace dstrain::data

@@ -62,6 +62,11 @@ std::int64_t SquadDataset::size() const { return std::ssize(tables_->windows); }
 
 std::int64_t SquadDataset::question_count() const { return std::ssize(tables_->questions); }
 
+bool SquadDataset::is_version_2() const {
+  return std::ranges::any_of(tables_->questions,
+                             [](const QuestionRecord& one) { return one.version_2 != 0; });
+}
+
 const CacheStatus& SquadDataset::cache() const { return cached_.status; }
 
 Window SquadDataset::window(std::int64_t index) const {

@@ -51,6 +51,8 @@ class SquadDataset {
   /// The number of windows, never 0. Those of one question are consecutive.
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] std::int64_t question_count() const;
+  /// Whether any question is from SQuAD 2.0, where there may be no answer.
+  [[nodiscard]] bool is_version_2() const;
   [[nodiscard]] Window window(std::int64_t index) const;
   /// The size of `window(index).ids`, without assembling it.
   [[nodiscard]] std::int32_t token_count(std::int64_t index) const;

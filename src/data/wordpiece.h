@@ -40,7 +40,8 @@ class WordPiece {
   static WordPiece load(const std::filesystem::path& folder);
 
   /// Writes vocab.txt and tokenizer_config.json, as `load` and Transformers' AutoTokenizer read them.
-  void save(const std::filesystem::path& folder) const;
+  /// That truncates a text to the model's `positions`.
+  void save(const std::filesystem::path& folder, std::int64_t positions) const;
 
   /// The tokens of UTF-8 `text`, with no [CLS] or [SEP] added.
   [[nodiscard]] std::vector<Token> encode(std::string_view text) const;

@@ -123,18 +123,20 @@ WordPiece WordPiece::load(const fs::path& folder) {
   return {std::move(vocabulary), options, source.string()};
 }
 
-void WordPiece::save(const fs::path& folder) const {
+void WordPiece::save(const fs::path& folder, std::int64_t positions) const {
   std::string lines;
   for (const std::string& token : vocabulary_) lines.append(token).push_back('\n');
   write_file_atomically(folder / "vocab.txt", lines);
-  write_file_atomically(folder / "tokenizer_config.json",
-                        fmt::format("{{\n"
-                                    "  \"tokenizer_class\": \"BertTokenizer\",\n"
-                                    "  \"do_lower_case\": {},\n"
-                                    "  \"strip_accents\": {},\n"
-                                    "  \"tokenize_chinese_chars\": {}\n"
-                                    "}}\n",
-                                    options_.lower_case, options_.strip_accents, options_.split_chinese));
+  write_file_atomically(
+      folder / "tokenizer_config.json",
+      fmt::format("{{\n"
+                  "  \"tokenizer_class\": \"BertTokenizer\",\n"
+                  "  \"model_max_length\": {},\n"
+                  "  \"do_lower_case\": {},\n"
+                  "  \"strip_accents\": {},\n"
+                  "  \"tokenize_chinese_chars\": {}\n"
+                  "}}\n",
+                  positions, options_.lower_case, options_.strip_accents, options_.split_chinese));
 }
 
 }  // namespace dstrain::data

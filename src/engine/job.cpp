@@ -9,6 +9,7 @@
 #include "checkpoint/shelf.h"
 #include "engine/intact.h"
 #include "models/registry.h"
+#include "models/usage.h"
 #include "zero/staging.h"
 
 namespace dstrain::engine {
@@ -77,7 +78,7 @@ fs::path find_own_checkpoint(const config::Train& train) {
 Job::Job(const comm::World& world, config::Settings settings, Purpose purpose,
          const data::CacheRequest& cache)
     : settings_(std::move(settings)) {
-  if (purpose == Purpose::kTrain && config().train.init_from) find_origin(world);
+  if (purpose == Purpose::kTrain) find_origin(world);
   // The leader goes first and builds any missing cache, which the others then only map.
   world.on_leader([&] { open(purpose, cache); });
   world.together([&] {
@@ -86,15 +87,17 @@ Job::Job(const comm::World& world, config::Settings settings, Purpose purpose,
   refuse_disagreement(world);
 }
 
-// Once a run has a checkpoint of its own, the one that it began from may be removed.
+// Once a run has a checkpoint of its own, the weights and the tokenizer that it began from may be removed.
 void Job::find_origin(const comm::World& world) {
   std::string own;
   world.on_leader([&] { own = find_own_checkpoint(config().train); });
-  own = world.broadcast(own);
-  if (own.empty()) {
-    origin_ = {open_named_checkpoint(world, *config().train.init_from, "train.init_from").folder()};
-  } else {
-    origin_ = {own, /*is_own=*/true};
+  own_checkpoint_ = world.broadcast(own);
+  const std::optional<fs::path>& init_from = config().train.init_from;
+  const std::optional<std::string>& pretrained = config().model.pretrained;
+  if (own_checkpoint_.empty()) {
+    if (init_from) origin_ = {open_named_checkpoint(world, *init_from, "train.init_from").folder()};
+  } else if (init_from || (pretrained && !locate_if_there(*pretrained, checkpoint::Content::kWeights))) {
+    origin_ = {own_checkpoint_, /*is_own=*/true};
   }
 }
 
@@ -107,8 +110,10 @@ void Job::continue_run(const fs::path& earlier_config) {
 }
 
 void Job::describe_model_in(const fs::path& folder) const {
-  write_file_atomically(folder / "config.json", model_.hub_config);
-  task_->save_tokenizer(folder);
+  write_file_atomically(
+      folder / "config.json",
+      models::with_usage(model_.hub_config, models::Usage::of(config(), task_->teaches_abstaining())));
+  task_->save_tokenizer(folder, config().model.max_positions);
 }
 
 // Hosts may have different files under one name. Their ranks would then train different models, or wait for
@@ -185,7 +190,12 @@ void Job::open(Purpose purpose, const data::CacheRequest& cache) {
 void Job::open_data(Purpose purpose, const data::CacheRequest& cache) {
   tasks::TaskRequest request{.with_training_data = purpose != Purpose::kEvaluate, .cache = cache};
   if (const std::optional<std::string>& tokenizer = config().data.tokenizer) {
-    request.tokenizer = locate(*tokenizer, checkpoint::Content::kTokenizer, config(), purpose);
+    const bool is_gone =
+        !own_checkpoint_.empty() && !locate_if_there(*tokenizer, checkpoint::Content::kTokenizer);
+    if (is_gone)
+      log::warn("{} has no tokenizer, so that of {} is used", *tokenizer, own_checkpoint_.string());
+    request.tokenizer =
+        is_gone ? own_checkpoint_ : locate(*tokenizer, checkpoint::Content::kTokenizer, config(), purpose);
   }
   task_ = tasks::open_task(config(), request);
   for (const std::string& line : task_->describe()) log::info("{}", line);

@@ -31,7 +31,7 @@ class Job {
   [[nodiscard]] models::Model& model() { return model_; }
   [[nodiscard]] const models::Model& model() const { return model_; }
   /// Those of train.init_from, or else of model.pretrained. Null for random weights, and where the run's own
-  /// checkpoints outrank train.init_from.
+  /// checkpoints stand in for them.
   [[nodiscard]] const checkpoint::PretrainedWeights* weights() const { return weights_.get(); }
   [[nodiscard]] std::int64_t parameter_count() const { return model_.parameter_count(); }
   /// The model's tensors as a weights file lists them.
@@ -48,7 +48,7 @@ class Job {
   void set_micro_batch(std::int64_t size) { settings_.set_micro_batch(size); }
 
  private:
-  /// What stands in for model.pretrained under train.init_from.
+  /// What stands in for model.pretrained under train.init_from, or once the folder that it names is gone.
   struct Origin {
     fs::path checkpoint;
     bool is_own = false;  ///< The run's own, of which only the sizes are wanted here.
@@ -69,6 +69,7 @@ class Job {
 
   config::Settings settings_;
   std::optional<Origin> origin_;
+  fs::path own_checkpoint_;  ///< Empty unless this is training, and the run has one.
   std::unique_ptr<tasks::Task> task_;
   models::Model model_;
   std::unique_ptr<checkpoint::PretrainedWeights> weights_;

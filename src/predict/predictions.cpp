@@ -58,7 +58,8 @@ data::AnswerSpan best_span(const data::SquadDataset& windows, std::int64_t index
 }  // namespace
 
 Prediction answer(Predictor& model, const data::WordPiece& tokenizer, const config::Data& options,
-                  const std::string& question, const std::string& context, std::int64_t top) {
+                  const std::string& question, const std::string& context, bool may_abstain,
+                  std::int64_t top) {
   const data::SquadDataset windows = windows_of(tokenizer, options, question, context);
   std::vector<at::Tensor> logits;
   std::vector<data::AnswerSpan> spans;
@@ -83,8 +84,13 @@ Prediction answer(Predictor& model, const data::WordPiece& tokenizer, const conf
     data_of<float>(logits[index])[best->start] = NAN;  // Which is never chosen.
     *best = best_span(windows, index, logits[index]);
   }
-  if (found.empty()) log::warn("the model points at no part of the context");
-  if (!found.empty()) prediction.text = found.front().text;
+  if (found.empty()) {
+    log::warn("the model points at no part of the context");
+  } else if (may_abstain && prediction.no_answer_probability > found.front().probability) {
+    log::info("the model finds no answer in the context");
+  } else {
+    prediction.text = found.front().text;
+  }
   std::ranges::stable_sort(found, std::greater(), &Candidate::probability);
   return prediction;
 }

@@ -27,8 +27,10 @@ struct Prediction {
 };
 
 /// Reads a long context in windows, and answers as evaluation does. No two candidates begin at one place.
+/// Where the model `may_abstain` and finds no answer likelier, the text is empty.
 Prediction answer(Predictor& model, const data::WordPiece& tokenizer, const config::Data& options,
-                  const std::string& question, const std::string& context, std::int64_t top);
+                  const std::string& question, const std::string& context, bool may_abstain,
+                  std::int64_t top);
 
 /// Each [MASK] sees the window of tokens around it, with the other masks unfilled.
 Prediction fill_masks(Predictor& model, const data::WordPiece& tokenizer, const config::Data& options,

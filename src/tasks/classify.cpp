@@ -91,7 +91,7 @@ class Classify final : public Task {
     return {eval_.size(), {{"accuracy", 100 * right / static_cast<double>(eval_.size())}}};
   }
 
-  void save_tokenizer(const fs::path& /*folder*/) const override {}
+  void save_tokenizer(const fs::path& /*folder*/, std::int64_t /*positions*/) const override {}
 
  private:
   [[nodiscard]] const Images& images(Split split) const { return split == Split::kTrain ? train_ : eval_; }

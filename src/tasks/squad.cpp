@@ -97,7 +97,10 @@ class Squad final : public Task {
     return to_evaluation(eval_->score(predictions));
   }
 
-  void save_tokenizer(const fs::path& folder) const override { tokenizer_.save(folder); }
+  [[nodiscard]] bool teaches_abstaining() const override { return train_ && train_->is_version_2(); }
+  void save_tokenizer(const fs::path& folder, std::int64_t positions) const override {
+    tokenizer_.save(folder, positions);
+  }
 
  private:
   struct WindowAnswer {

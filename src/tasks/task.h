@@ -74,8 +74,10 @@ class Task {
   [[nodiscard]] virtual Evaluation score(std::string_view digests,
                                          const std::optional<fs::path>& folder) const = 0;
 
-  /// Writes what a saved model needs beside its weights.
-  virtual void save_tokenizer(const fs::path& folder) const = 0;
+  /// Whether the training data is of the kind in which a question may have no answer.
+  [[nodiscard]] virtual bool teaches_abstaining() const { return false; }
+  /// Writes what a saved model with so many `positions` needs beside its weights.
+  virtual void save_tokenizer(const fs::path& folder, std::int64_t positions) const = 0;
 };
 
 struct TaskRequest {

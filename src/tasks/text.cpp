@@ -91,7 +91,9 @@ class TextTask : public Task {
     return {all.labels, {{"loss", loss}, {"perplexity", std::exp(loss)}}};
   }
 
-  void save_tokenizer(const fs::path& folder) const override { tokenizer_.save(folder); }
+  void save_tokenizer(const fs::path& folder, std::int64_t positions) const override {
+    tokenizer_.save(folder, positions);
+  }
 
  protected:
   struct Windows {

@@ -72,7 +72,8 @@ SquadDataset dataset_of(const json& request) {
 
 json tokens(const json& request) {
   const WordPiece tokenizer = tokenizer_of(request);
-  if (request.contains("save_to")) tokenizer.save(request.at("save_to").get<std::string>());
+  if (request.contains("save_to"))
+    tokenizer.save(request.at("save_to").get<std::string>(), /*positions=*/512);
   json result = json::array();
   for (const std::string& text : request.at("texts").get<std::vector<std::string>>()) {
     std::vector<int> code_points_before{0};
@@ -118,7 +119,8 @@ json answers(const json& request) {
 
 json bpe(const json& request) {
   const Bpe tokenizer = bpe_of(request);
-  if (request.contains("save_to")) tokenizer.save(request.at("save_to").get<std::string>());
+  if (request.contains("save_to"))
+    tokenizer.save(request.at("save_to").get<std::string>(), /*positions=*/512);
   json result = json::array();
   for (const std::string& text : request.at("texts").get<std::vector<std::string>>()) {
     result.push_back(tokenizer.encode(text));

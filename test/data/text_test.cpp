@@ -124,7 +124,7 @@ TEST_CASE("a tokenizer whose ids would come out wrong is refused, with the cause
   const ScratchFolder folder;
   const auto error = [&] { return input_error_of([&] { Bpe::load(folder.path()); }); };
   CHECK_CONTAINS(error(), "there is no " + (folder.path() / "vocab.json").string());
-  synthetic_tokenizer().save(folder.path());
+  synthetic_tokenizer().save(folder.path(), /*positions=*/512);
   CHECK_CONTAINS(error(), "holds a WordPiece vocabulary");
   fs::remove(folder.path() / "vocab.txt");
 

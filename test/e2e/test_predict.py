@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from harness import FP16, TINY, TINY_GPT
+from harness import FP16, TINY, TINY_GPT, write_repeated_question
 from PIL import Image, ImageOps
 from reference import load_quietly, perturb
 from safetensors.torch import load_file
@@ -97,6 +97,32 @@ def test_a_run_answers_what_it_has_learnt_on_any_machine(dstrain):
     )
     assert (asked.status, asked.stdout) == (0, "North Harbor\n"), asked.stderr
     dstrain.run("predict", "--model", run.folder, "--text", "x").assert_error(2, "--question with --context")
+    warm = dstrain.run("predict", "--model", run.folder, "--text", "x", "--temperature", 1)
+    warm.assert_error(2, "continues texts")
+
+
+def test_an_export_keeps_its_runs_windows_and_abstains_as_the_run_did(dstrain):
+    job = write_repeated_question(dstrain.folder / "data", 24)
+    corpus = json.loads(job["data.train"].read_text()) | {"version": "v2.0"}
+    for question in corpus["data"][0]["paragraphs"][0]["qas"][::2]:
+        question |= {"question": "who saw", "answers": [], "is_impossible": True}
+    job["data.train"].write_text(json.dumps(corpus))
+    windows = {"data.max_length": 16, "data.doc_stride": 5, "data.max_answer_length": 3}
+    run = dstrain.train(job, windows, {"train.max_steps": 100, "data.eval": job["data.train"]})
+    evaluated = json.loads((run.folder / "predictions.json").read_text())
+    assert (evaluated["q0"], evaluated["q1"]) == ("", "the cat")
+    assert dstrain.run("export", run.folder, "alone").status == 0
+
+    def ask(model, question, repeats, **options):
+        context = "we saw the cat on a mat " * repeats
+        return predict(dstrain, model, "--question", question, "--context", context, "--top", 3, **options)
+
+    assert [ask("alone", question, 1)["answer"] for question in ("who saw", "who sat")] == ["", "the cat"]
+    expected = ask(run.folder, "who sat", 5)
+    assert ask("alone", "who sat", 5) == expected
+    assert ask("alone", "who sat", 5, settings={"data.max_length": 64}) != expected
+    tokenizer = transformers.AutoTokenizer.from_pretrained(dstrain.folder / "alone")
+    assert len(tokenizer("cat " * 100, truncation=True).input_ids) == TINY["model.max_positions"]
 
 
 def test_each_mask_is_filled_from_the_window_around_it(dstrain):
@@ -127,6 +153,10 @@ def gpt(shared_dstrain):
 def test_a_text_is_continued_as_transformers_continues_it_through_a_sliding_window(dstrain, gpt):
     model, folder = gpt
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert tokenizer.model_max_length == model.config.n_positions
+    dstrain.run("predict", "--model", folder, "--text", "a", "--temperature", "nan").assert_error(
+        2, "--temperature"
+    )
     prompt = "Ünï once"
     arguments = ("--text", prompt, "--max-new-tokens", 20, "--top", 5)
     result = predict(dstrain, folder, *arguments, settings={"data.max_length": 16}, ranks=2)

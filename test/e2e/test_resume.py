@@ -267,6 +267,46 @@ def test_another_config_or_other_data_is_refused_with_the_difference(dstrain):
     assert names_in(dstrain.train(job, until(1), {"train.resume": "overwrite"})) == ["step-1"]
 
 
+def test_a_run_resumes_after_its_data_has_moved_and_its_first_weights_are_gone(dstrain):
+    data = write_repeated_question(dstrain.folder / "data", 24) | {"train.max_steps": 4}
+    start = dstrain.train(data).folder / "model"
+    job = {key: value for key, value in data.items() if key != "data.tokenizer"} | {"model.pretrained": start}
+    unbroken = dstrain.train(job)
+    dstrain.train(job, until(2))
+    shutil.rmtree(start)
+    moved = {"data.train": job["data.train"].rename(dstrain.folder / "moved.json")}
+    dstrain.attempt(job, moved, OUT, {"model.pretrained": "other"}).assert_error(2, "model.pretrained was")
+    run = dstrain.train(job, moved, OUT)
+    assert "resuming after step 2" in run.stdout
+    assert_same_run(run, unbroken)
+
+
+def test_a_gpt_resumes_with_its_checkpoints_tokenizer(dstrain):
+    start = dstrain.train(base=TINY_GPT).folder / "model"
+    (dstrain.folder / "text.txt").write_text("Once upon a time. " * 200)
+    job = TINY_GPT | {"model.pretrained": start, "data.train": "text.txt"}
+    unbroken = dstrain.train(base=job)
+    dstrain.train(until(2), base=job)
+    shutil.rmtree(start)
+    assert_same_run(dstrain.train(OUT, base=job), unbroken)
+
+
+def test_lost_checkpoints_are_no_reason_to_start_over_and_a_lost_model_is_written_again(dstrain):
+    unbroken = dstrain.train(SHORT)
+    stopped = dstrain.train(SHORT, until(3))
+    shutil.rmtree(stopped.folder / "checkpoints")
+    refused = dstrain.attempt(SHORT, OUT)
+    refused.assert_error(2, "saved after step 3", "out/checkpoints")
+    assert (refused.series("step"), refused.summary["status"]) == ([1, 2, 3], "stopped")
+
+    (stopped.folder / "summary.json").unlink()  # As if it had been killed before any save.
+    assert "starts again at step 1" in dstrain.train(SHORT, OUT).stderr
+    shutil.rmtree(stopped.folder / "model")
+    restored = dstrain.train(SHORT, OUT)
+    assert "resuming after step 6" in restored.stdout
+    assert_same_run(restored, unbroken)
+
+
 def test_init_from_carries_weights_and_optimizer_state_into_a_new_run(dstrain):
     # All batches are alike and the rate is constant, so the second phase must do what the first would have.
     job = write_repeated_question(dstrain.folder / "data", 24) | {"train.save_every": 3, "train.max_steps": 6}

@@ -151,7 +151,7 @@ void run_bpe(std::string_view input) {
 
 std::vector<std::string> bpe_seeds() {
   const fs::path& folder = fresh_folder();
-  Bpe::bytes_only().save(folder);
+  Bpe::bytes_only().save(folder, /*positions=*/512);
   json vocabulary = json::parse(content_of(folder / "vocab.json"));
   vocabulary["ab"] = 257;
   vocabulary["\u0120ab"] = 258;

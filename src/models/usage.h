@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "config/config.h"
+#include "models/hub_config.h"
+
+namespace dstrain::models {
+
+/// How a model's inputs were cut in training. Its config.json keeps this, so that a folder that has left its
+/// run still predicts as the run evaluated.
+struct Usage {
+  static Usage of(const config::Config& config, bool may_abstain);
+  /// Empty for a model that dstrain did not write.
+  static Usage of(const HubConfig& hub);
+
+  std::map<std::string, std::int64_t> lengths;  ///< By their keys under `data`.
+  bool may_abstain = false;                     ///< It has seen questions with no answer.
+};
+
+/// The text of a config.json, with `usage` added.
+std::string with_usage(const std::string& hub_config, const Usage& usage);
+
+}  // namespace dstrain::models
