@@ -1,5 +1,6 @@
 #include "data/squad_dataset.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/hash.h"
