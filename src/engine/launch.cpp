@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/log.h"
+#include "checkpoint/hub_cache.h"
 #include "checkpoint/shelf.h"
 #include "engine/intact.h"
 #include "zero/staging.h"
@@ -54,10 +55,10 @@ bool is_complete(const RunFolder& folder, Job& job) {
   compare_with_earlier(job, config, finished->steps, finished->data_fingerprint);
   const std::vector<std::int64_t> saved = checkpoint::Shelf(folder.path()).steps();
   if (job.config().train.steps == finished->steps) {
-    const fs::path weights = RunFolder::model_in(folder.path()) / checkpoint::kWeightsFile;
-    if (fs::exists(weights)) return true;
+    const fs::path model = RunFolder::model_in(folder.path());
+    if (checkpoint::has_content(model, checkpoint::Content::kWeights)) return true;
     const bool can_restore = !saved.empty() && saved.front() == finished->steps;
-    log::warn("{} is missing, {}", weights.string(),
+    log::warn("{} is missing, {}", (model / checkpoint::kWeightsFile).string(),
               can_restore ? "so it is written again from the last checkpoint" : "and no checkpoint has it");
     return !can_restore;
   }

@@ -306,6 +306,13 @@ def test_lost_checkpoints_are_no_reason_to_start_over_and_a_lost_model_is_writte
     assert "resuming after step 6" in restored.stdout
     assert_same_run(restored, unbroken)
 
+    model = restored.folder / "model"
+    resaved = load_quietly(transformers.AutoModelForQuestionAnswering, unbroken.folder / "model")
+    (model / "model.safetensors").unlink()
+    resaved.save_pretrained(model, max_shard_size="20KB")
+    assert "this run is complete" in dstrain.train(SHORT, OUT).stdout
+    assert (model / "model.safetensors.index.json").exists()
+
 
 def test_init_from_carries_weights_and_optimizer_state_into_a_new_run(dstrain):
     # All batches are alike and the rate is constant, so the second phase must do what the first would have.
