@@ -52,10 +52,8 @@ config::Request request_for(const Arguments& arguments) {
 }
 
 models::Usage usage_of(const engine::Job& job) {
-  const std::optional<std::string>& pretrained = job.config().model.pretrained;
-  if (!pretrained) return {};
-  const fs::path file = checkpoint::locate_pretrained(*pretrained) / "config.json";
-  return fs::exists(file) ? models::Usage::of(models::HubConfig(file)) : models::Usage{};
+  const std::optional<models::HubConfig>& hub = job.weights_config();
+  return hub ? models::Usage::of(*hub) : models::Usage{};
 }
 
 /// What only the model can say, where the config does not.

@@ -110,9 +110,9 @@ void Job::continue_run(const fs::path& earlier_config) {
 }
 
 void Job::describe_model_in(const fs::path& folder) const {
-  write_file_atomically(
-      folder / "config.json",
-      models::with_usage(model_.hub_config, models::Usage::of(config(), task_->teaches_abstaining())));
+  models::HubConfig::Draft draft = model_.hub_config;
+  models::Usage::of(config(), task_->teaches_abstaining()).add_to(draft.values);
+  write_file_atomically(folder / "config.json", draft.text());
   task_->save_tokenizer(folder, config().model.max_positions);
 }
 
@@ -171,8 +171,8 @@ void Job::open(Purpose purpose, const data::CacheRequest& cache) {
   if (purpose == Purpose::kPlan) return open_for_plan(cache);
   const std::size_t earlier_warnings = settings_.warnings().size();
   const std::optional<fs::path> folder = find_weights(purpose);
-  models::ModelInputs inputs;
-  if (folder) inputs.pretrained = adapt_settings_to(*folder);
+  if (folder) weights_config_ = adapt_settings_to(*folder);
+  models::ModelInputs inputs{.pretrained = weights_config_};
   open_data(purpose, cache);
   for (const std::string& warning : std::span(settings_.warnings()).subspan(earlier_warnings))
     log::warn("{}", warning);

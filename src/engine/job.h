@@ -33,6 +33,8 @@ class Job {
   /// Those of train.init_from, or else of model.pretrained. Null for random weights, and where the run's own
   /// checkpoints stand in for them.
   [[nodiscard]] const checkpoint::PretrainedWeights* weights() const { return weights_.get(); }
+  /// The config.json beside the weights, if there is one. A plan does not keep it.
+  [[nodiscard]] const std::optional<models::HubConfig>& weights_config() const { return weights_config_; }
   [[nodiscard]] std::int64_t parameter_count() const { return model_.parameter_count(); }
   /// The model's tensors as a weights file lists them.
   [[nodiscard]] std::vector<checkpoint::TensorSpec> stored_tensors() const;
@@ -73,6 +75,7 @@ class Job {
   std::unique_ptr<tasks::Task> task_;
   models::Model model_;
   std::unique_ptr<checkpoint::PretrainedWeights> weights_;
+  std::optional<models::HubConfig> weights_config_;
   std::vector<std::string> assumptions_;
 };
 

@@ -249,22 +249,22 @@ Bert describe(const config::Model& config, const ModelInputs& inputs) {
   return bert;
 }
 
-std::string hub_config_of(const Bert& bert) {
-  return HubConfig::format(fmt::format("{}For{}", bert.pre_layer_norm ? "MegatronBert" : "Bert",
-                                       bert.task == "mlm" ? "MaskedLM" : "QuestionAnswering"),
-                           {{"model_type", bert.pre_layer_norm ? "megatron-bert" : "bert"},
-                            {"vocab_size", bert.vocabulary},
-                            {"num_hidden_layers", bert.layers},
-                            {"hidden_size", bert.hidden},
-                            {"num_attention_heads", bert.heads},
-                            {"intermediate_size", bert.ffn},
-                            {"max_position_embeddings", bert.max_positions},
-                            {"type_vocab_size", bert.token_types},
-                            {"hidden_act", "gelu"},
-                            {"layer_norm_eps", bert.norm_eps},
-                            {"hidden_dropout_prob", bert.dropout},
-                            {"attention_probs_dropout_prob", bert.dropout},
-                            {"dtype", "float32"}});
+HubConfig::Draft hub_config_of(const Bert& bert) {
+  return {fmt::format("{}For{}", bert.pre_layer_norm ? "MegatronBert" : "Bert",
+                      bert.task == "mlm" ? "MaskedLM" : "QuestionAnswering"),
+          {{"model_type", bert.pre_layer_norm ? "megatron-bert" : "bert"},
+           {"vocab_size", bert.vocabulary},
+           {"num_hidden_layers", bert.layers},
+           {"hidden_size", bert.hidden},
+           {"num_attention_heads", bert.heads},
+           {"intermediate_size", bert.ffn},
+           {"max_position_embeddings", bert.max_positions},
+           {"type_vocab_size", bert.token_types},
+           {"hidden_act", "gelu"},
+           {"layer_norm_eps", bert.norm_eps},
+           {"hidden_dropout_prob", bert.dropout},
+           {"attention_probs_dropout_prob", bert.dropout},
+           {"dtype", "float32"}}};
 }
 
 Model build(const config::Model& config, const ModelInputs& inputs) {

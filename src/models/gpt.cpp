@@ -232,7 +232,7 @@ config::ModelSizes sizes_of(const HubConfig& hub) {
   return sizes;
 }
 
-std::string hub_config_of(const Gpt& gpt, std::int64_t end_of_text) {
+HubConfig::Draft hub_config_of(const Gpt& gpt, std::int64_t end_of_text) {
   HubConfig::Values values = {{"model_type", "gpt2"},
                               {"vocab_size", gpt.vocabulary},
                               {"n_layer", gpt.layers},
@@ -249,7 +249,7 @@ std::string hub_config_of(const Gpt& gpt, std::int64_t end_of_text) {
                               {"eos_token_id", end_of_text},
                               {"dtype", "float32"}};
   const config::Moe& moe = gpt.moe;
-  if (moe.num_experts == 0) return HubConfig::format("GPT2LMHeadModel", values);
+  if (moe.num_experts == 0) return {"GPT2LMHeadModel", values};
   values["model_type"] = kMoeType;
   values.insert({{"num_experts", moe.num_experts},
                  {"moe_k", moe.k},
@@ -258,7 +258,7 @@ std::string hub_config_of(const Gpt& gpt, std::int64_t end_of_text) {
                  {"moe_drop_tokens", moe.drop_tokens},
                  {"moe_use_residual", moe.use_residual}});
   if (moe.min_capacity > 0) values["moe_min_capacity"] = moe.min_capacity;
-  return HubConfig::format("DstrainMoeGpt", values);
+  return {"DstrainMoeGpt", values};
 }
 
 Model build(const config::Model& config, const ModelInputs& inputs) {

@@ -78,7 +78,7 @@ void HubConfig::require(const std::string& key, const Value& only) const {
                    file_.string(), key, to_json(values_.at(key)).dump(), to_json(only).dump());
 }
 
-std::string HubConfig::format(const std::string& architecture, const Values& values) {
+std::string HubConfig::Draft::text() const {
   Json document = {{"architectures", {architecture}}};
   for (const auto& [key, value] : values) document[key] = to_json(value);
   return document.dump(2) + "\n";

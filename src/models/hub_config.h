@@ -28,8 +28,13 @@ class HubConfig {
   /// Refuses weights whose `key` is present and not `only`.
   void require(const std::string& key, const Value& only) const;
 
-  /// The text of a config.json for Transformers' class `architecture`.
-  static std::string format(const std::string& architecture, const Values& values);
+  /// What a config.json is to say, for Transformers' class `architecture`.
+  struct Draft {
+    std::string architecture;
+    Values values;
+
+    [[nodiscard]] std::string text() const;
+  };
 
  private:
   fs::path file_;

@@ -47,7 +47,7 @@ struct Model {
   std::string base_prefix;
   /// Tensors outside the head that pretrained weights are not expected to have.
   std::set<std::string> additions;
-  std::string hub_config;  ///< The text of its config.json.
+  HubConfig::Draft hub_config;
 
   /// How many values its operations add up over a step, in `Pass::tallies`.
   std::int64_t tally_count = 0;

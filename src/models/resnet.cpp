@@ -183,10 +183,11 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
   if (inputs.pretrained) check_same_network(*inputs.pretrained, config.name);
   const Plan plan = plan_of(config.name);
   Model model;
-  model.hub_config = HubConfig::format("DstrainResNet", {{"model_type", kModelType},
-                                                         {"model_name", config.name},
-                                                         {"num_labels", inputs.vocabulary_size},
-                                                         {"dtype", "float32"}});
+  model.hub_config = {"DstrainResNet",
+                      {{"model_type", kModelType},
+                       {"model_name", config.name},
+                       {"num_labels", inputs.vocabulary_size},
+                       {"dtype", "float32"}}};
   model.trace = [plan, classes = inputs.vocabulary_size](Footprint& footprint) {
     trace(plan, classes, footprint);
   };

@@ -1,7 +1,5 @@
 #include "models/usage.h"
 
-#include <nlohmann/json.hpp>
-
 namespace dstrain::models {
 namespace {
 
@@ -31,11 +29,9 @@ Usage Usage::of(const HubConfig& hub) {
   return usage;
 }
 
-std::string with_usage(const std::string& hub_config, const Usage& usage) {
-  nlohmann::json document = nlohmann::json::parse(hub_config);
-  for (const auto& [key, length] : usage.lengths) document[kPrefix + key] = length;
-  if (usage.may_abstain) document[kMayAbstain] = true;
-  return document.dump(2) + "\n";
+void Usage::add_to(HubConfig::Values& values) const {
+  for (const auto& [key, length] : lengths) values[kPrefix + key] = length;
+  if (may_abstain) values[kMayAbstain] = true;
 }
 
 }  // namespace dstrain::models

@@ -16,11 +16,10 @@ struct Usage {
   /// Empty for a model that dstrain did not write.
   static Usage of(const HubConfig& hub);
 
+  void add_to(HubConfig::Values& values) const;
+
   std::map<std::string, std::int64_t> lengths;  ///< By their keys under `data`.
   bool may_abstain = false;                     ///< It has seen questions with no answer.
 };
-
-/// The text of a config.json, with `usage` added.
-std::string with_usage(const std::string& hub_config, const Usage& usage);
 
 }  // namespace dstrain::models
