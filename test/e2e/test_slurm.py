@@ -85,13 +85,18 @@ class Slurm:
 
     def finish(self, number):
         """Spares the job the two minutes that SLURM holds it after each requeue."""
+        released = "0"
 
         def has_ended():
+            nonlocal released
             time.sleep(0.2)
             job = self.job(number)
-            if job["JobState"] == "PENDING" and job["Restarts"] != "0":
-                time.sleep(1.5)  # A node refuses a job in the second in which it revoked its credential.
-                self.run("scontrol", "update", f"JobId={number}", "StartTime=now", check=False)
+            # A node refuses a job in the second in which it revoked its credential. So each hold is lifted
+            # late, and only once: a second release could land just after the next requeue.
+            if job["JobState"] == "PENDING" and job["Restarts"] != released:
+                released = job["Restarts"]
+                time.sleep(1.5)
+                self.run("scontrol", "update", f"JobId={number}", "StartTime=now")
             return job["JobState"] in ("COMPLETED", "FAILED", "CANCELLED")
 
         wait_until(has_ended)
