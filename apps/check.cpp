@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "commands.h"
 #include "engine/job.h"
+#include "matrix/section.h"
 
 namespace dstrain::app {
 
@@ -9,6 +10,7 @@ void check(const comm::World& world, const Arguments& arguments) {
   config::Request request = arguments.request;
   if (!request.ranks && world.size() > 1) request.ranks = world.size();
   config::Settings settings = load_settings(world, request);
+  if (request.strict) world.together([&] { matrix::check_section(request); });
   const auto show = [&](const config::Settings& shown) {
     print(world, arguments.json ? shown.to_json() : shown.describe());
   };

@@ -147,18 +147,18 @@ std::vector<Node> read_entries(const Node* section, std::string_view key, Report
   const auto is_entry = [&](const Node& entry) {
     return entry.is(Kind::kObject) && (key == "include" || !entry.children.empty());
   };
-  if (!list->is(Kind::kList) || list->children.size() > kMaxRows ||
-      !std::ranges::all_of(list->children, is_entry)) {
+  std::vector<Node> entries = list->is(Kind::kList) ? list->children : std::vector{*list};
+  if (entries.size() > kMaxRows || !std::ranges::all_of(entries, is_entry)) {
     refuse(*list, path,
            fmt::format(R"(a list of up to {} objects, as in [{{"zero_optimization.stage": 3}}])", kMaxRows),
            report);
     return {};
   }
-  if (key == "expect_reject") return list->children;  // An unknown key is a fair thing to be rejected for.
-  for (const Node& entry : list->children) {
+  if (key == "expect_reject") return entries;  // An unknown key is a fair thing to be rejected for.
+  for (const Node& entry : entries) {
     for (const Node& choice : entry.children) check_key(choice, path, report);
   }
-  return list->children;
+  return entries;
 }
 
 std::vector<Choices> combinations_of(const std::vector<Axis>& axes) {
@@ -299,6 +299,14 @@ Options read_options(const config::Request& request) {
   Options options = options_of(given(&root, "matrix"), report);
   report.throw_errors();
   return options;
+}
+
+void check_section(const config::Request& request) {
+  Report report;
+  const Node root = config::load_layers(request.files, request.overrides, report);
+  const Node* written = given(&root, "matrix");
+  options_of(written, report);
+  draft_rows(written, Node::object(), report);
 }
 
 Section read_section(const config::Request& request) {

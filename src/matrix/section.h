@@ -31,10 +31,12 @@ struct Section {
   std::vector<std::string> warnings;
 };
 
-// Both throw one InputError that lists every mistake in the section. The rest of the config need not be
+// These throw one InputError that lists every mistake in the section. The rest of the config need not be
 // valid.
 Options read_options(const config::Request& request);
 Section read_section(const config::Request& request);
+/// Asks for no rows, and no section.
+void check_section(const config::Request& request);
 
 /// The argument of a --set that gives `key` exactly this value.
 std::string override_of(std::string_view key, config::Node value);

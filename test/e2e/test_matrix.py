@@ -143,7 +143,7 @@ def test_a_rows_file_comes_before_its_other_values_and_patterns_see_it(dstrain):
 def test_mistakes_in_the_section_are_listed_together_before_any_row_runs(dstrain):
     section = {
         "axes": {"zero_optimisation.stage": [1], "train.seed": 3, "train.max_steps": [1], MICRO: []},
-        "exclude": {STAGE: 1},
+        "exclude": STAGE,
         "include": [{"optimiser.type": "SGD"}],
         "steps": 0,
         "tolerence": 1,
@@ -154,7 +154,7 @@ def test_mistakes_in_the_section_are_listed_together_before_any_row_runs(dstrain
         'Did you mean "zero_optimization.stage"?',
         'the axis "train.seed" is 3, but it must be a list',
         '"train.max_steps", which the matrix sets itself',
-        "matrix.exclude is {",
+        f'matrix.exclude is "{STAGE}"',
         'Did you mean "optimizer.type"?',
         "matrix.steps is 0",
         'Did you mean "tolerance"?',
@@ -164,6 +164,24 @@ def test_mistakes_in_the_section_are_listed_together_before_any_row_runs(dstrain
     run_matrix(dstrain, {"axes": {STAGE: [0]}, "exclude": [{STAGE: 0}]}).assert_error(2, "left with no row")
     dstrain.run("matrix", settings=JOB).assert_error(2, "no matrix section")
     assert not (dstrain.folder / "matrix.xml").exists()
+
+
+def test_a_strict_check_reads_the_section(dstrain, repo):
+    typo = JOB | {"matrix": {"axes": {"zero_optimisation.stage": [1]}}}
+    dstrain.run("check", "--strict", settings=typo).assert_error(2, f'Did you mean "{STAGE}"?')
+    assert dstrain.run("check", settings=typo).status == 0
+    assert dstrain.run("check", "--strict", settings=JOB | {"matrix.steps": 2}).status == 0
+    assert dstrain.run("check", "--strict", "--config", repo / "configs" / "smoke_matrix.json").status == 0
+
+
+def test_one_object_stands_for_a_list_of_it(dstrain):
+    lone = {"exclude": {"train.seed": 1}, "include": {"train.seed": 3}, "expect_reject": {STAGE: 7}}
+    run = run_matrix(dstrain, {"axes": {"train.seed": [1, 2]}} | lone)
+    assert [(row.name, row.result) for row in rows_of(run)] == [
+        ("train.seed=2", "ok"),
+        ("train.seed=3", "ok"),
+        (f"{STAGE}=7", "rejected"),
+    ]
 
 
 def test_only_an_earlier_report_is_replaced_and_rejections_alone_draw_a_warning(dstrain):
