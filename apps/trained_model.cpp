@@ -46,8 +46,7 @@ std::optional<fs::path> trained_model(const comm::World& world, const Arguments&
   }
   throw InputError(
       "there is nothing to evaluate or to predict with: {} holds no model, and model.pretrained names none. "
-      "Train "
-      "first, or name a trained model with --checkpoint",
+      "Train first, or name a trained model with --checkpoint",
       run.string());
 }
 

@@ -15,6 +15,7 @@
 #include "base/shipped.h"
 #include "base/text.h"
 #include "checkpoint/pretrained.h"
+#include "checkpoint/shelf.h"
 
 namespace dstrain::checkpoint {
 namespace {
@@ -62,6 +63,10 @@ std::string describe_lack(const fs::path& folder, Content content) {
     throw InputError("{}; convert it with: {} {}", describe_lack(folder, content),
                      shipped("scripts/convert_bin.py"), shell_quote(folder.string()));
   }
+  if (has_content(folder / "model", content))
+    throw InputError("{}; name its model, {}", describe_lack(folder, content), (folder / "model").string());
+  if (const auto newest = newest_checkpoint_in(folder); newest && has_content(*newest, content))
+    throw InputError("{}; name one checkpoint, such as {}", describe_lack(folder, content), newest->string());
   throw InputError("{}; {}", describe_lack(folder, content),
                    content == Content::kWeights
                        ? "name a folder that Transformers' save_pretrained wrote as safetensors"

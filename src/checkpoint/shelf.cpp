@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
 #include <functional>
 #include <random>
 
@@ -52,6 +53,17 @@ std::vector<std::int64_t> Shelf::steps() const {
 
 void Shelf::publish(std::int64_t step, std::string_view launch) const {
   rename_durably(draft_of(step, launch), path_of(step));
+  if (step > 0) std::ofstream(record_of_use()).close();  // The checkpoint is good even if this fails.
+}
+
+bool Shelf::has_been_used() const {
+  std::error_code absent;
+  return fs::exists(record_of_use(), absent);
+}
+
+void Shelf::forget_use() const {
+  std::error_code absent;
+  fs::remove(record_of_use(), absent);
 }
 
 void Shelf::set_aside(std::int64_t step, std::string_view label) const {
@@ -71,6 +83,18 @@ void Shelf::remove_drafts() const {
   for (const std::string& name : names_in(folder_, ignored)) {
     if (name.starts_with(kDraft)) fs::remove_all(folder_ / name, ignored);
   }
+}
+
+std::optional<fs::path> newest_checkpoint_in(const fs::path& folder) {
+  for (const Shelf& shelf : {Shelf(folder), Shelf((folder / "..").lexically_normal())}) {
+    std::error_code absent;
+    if (!fs::equivalent(shelf.folder(), folder / "checkpoints", absent) &&
+        !fs::equivalent(shelf.folder(), folder, absent))
+      continue;
+    if (const std::vector<std::int64_t> steps = shelf.steps(); !steps.empty())
+      return shelf.path_of(steps.front());
+  }
+  return std::nullopt;
 }
 
 std::vector<std::int64_t> expendable(std::span<const std::int64_t> steps, const Retention& retention) {

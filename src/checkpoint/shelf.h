@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,11 @@ class Shelf {
   /// Newest first. Throws InputError if the folder is there but cannot be read: that is not an empty one.
   [[nodiscard]] std::vector<std::int64_t> steps() const;
 
+  /// Whether the run has published trained weights here. The record lies beside the folder, and outlasts it.
+  [[nodiscard]] bool has_been_used() const;
+  /// For a run that is meant to start again.
+  void forget_use() const;
+
   /// Where the ranks of `launch` write a checkpoint. Stragglers from a dead job have another place.
   [[nodiscard]] fs::path draft_of(std::int64_t step, std::string_view launch) const;
   // These throw SystemError.
@@ -34,8 +40,13 @@ class Shelf {
   void remove_drafts() const;
 
  private:
+  [[nodiscard]] fs::path record_of_use() const { return folder_.parent_path() / ".saved"; }
+
   fs::path folder_;
 };
+
+/// The newest checkpoint, if `folder` is a run or its checkpoints folder. For advice: it is not verified.
+std::optional<fs::path> newest_checkpoint_in(const fs::path& folder);
 
 struct Retention {
   std::int64_t keep_last = 1;  ///< 0: all.

@@ -123,10 +123,13 @@ void adopt(Values& values, const Catalog& catalog, const Weights& weights, Model
   std::vector<std::string> remedies;
   if (from_recipe) remedies.push_back(advise_plain_model(values, catalog, weights, model));
   if (from_user) remedies.emplace_back("remove your own values of those keys");
+  const Node* init_from = values.given("train.init_from");
+  const bool is_from_checkpoint = init_from != nullptr && init_from->is(Node::Kind::kText);
   values.report().error(
       weights.source, fmt::format("the weights have {}, but the config has {}. To follow the weights, {}. To "
-                                  "start from random weights, set model.pretrained to false.",
-                                  join(found, " and "), join(wanted, " and "), join(remedies, " and ")));
+                                  "start from random weights, {}set model.pretrained to false.",
+                                  join(found, " and "), join(wanted, " and "), join(remedies, " and "),
+                                  is_from_checkpoint ? "remove train.init_from and " : ""));
 }
 
 void read_sizes(Values& values, Model& model) {

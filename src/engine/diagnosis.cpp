@@ -101,6 +101,7 @@ std::string sort_out_checkpoints(const fs::path& run, const StepState& state) {
     }
     if (state.halt == Halt::kLossNotFinite) shelf.set_aside(step, "diverged");
   }
+  if (shelf.steps().empty()) shelf.forget_use();  // None is lost, and none is worth putting back.
   return "";
 }
 

@@ -74,6 +74,8 @@ checkpoint::Reader open_named_checkpoint(const comm::World& world, const fs::pat
   if (search.intact) return std::move(*search.intact);
   std::string message = fmt::format("{} is {}, which has no {} and is not a run with checkpoints", named_by,
                                     folder.string(), checkpoint::kManifestFile);
+  if (const std::optional<fs::path> newest = checkpoint::newest_checkpoint_in(folder))
+    message += fmt::format(". Name one checkpoint, such as {}", newest->string());
   for (const fs::path& model : {folder, folder / "model"}) {
     if (checkpoint::has_content(model, checkpoint::Content::kWeights))
       message += fmt::format(". {} is a model, which Transformers and model.pretrained read as it is",

@@ -46,6 +46,18 @@ void compare_tensors(const Job& job, const checkpoint::Reader& earlier) {
   }
 }
 
+/// Reads only the headers. The file stays, since it may be the user's own, in a form that dstrain cannot
+/// read.
+void warn_if_unreadable(const fs::path& model, bool can_restore) {
+  try {
+    const checkpoint::PretrainedWeights opened(model, {}, "");
+  } catch (const InputError& error) {
+    log::warn(
+        "this run's model cannot be read: {}{}", error.what(),
+        can_restore ? fmt::format(". Remove {}, and the same command writes it again", model.string()) : "");
+  }
+}
+
 /// Needs no checkpoint, so it holds for runs that have none.
 bool is_complete(const RunFolder& folder, Job& job) {
   const std::optional<monitor::FinishedRun> finished = folder.finished_run();
@@ -56,8 +68,11 @@ bool is_complete(const RunFolder& folder, Job& job) {
   const std::vector<std::int64_t> saved = checkpoint::Shelf(folder.path()).steps();
   if (job.config().train.steps == finished->steps) {
     const fs::path model = RunFolder::model_in(folder.path());
-    if (checkpoint::has_content(model, checkpoint::Content::kWeights)) return true;
     const bool can_restore = !saved.empty() && saved.front() == finished->steps;
+    if (checkpoint::has_content(model, checkpoint::Content::kWeights)) {
+      warn_if_unreadable(model, can_restore);
+      return true;
+    }
     log::warn("{} is missing, {}", (model / checkpoint::kWeightsFile).string(),
               can_restore ? "so it is written again from the last checkpoint" : "and no checkpoint has it");
     return !can_restore;
@@ -65,8 +80,7 @@ bool is_complete(const RunFolder& folder, Job& job) {
   if (!saved.empty()) return false;
   throw InputError(
       "{} holds this run, finished at step {}, but no checkpoint to lengthen it from. Start a new run from "
-      "its "
-      "weights, with model.pretrained {} and another train.output_dir, or train it again with --set "
+      "its weights, with model.pretrained {} and another train.output_dir, or train it again with --set "
       "train.resume=overwrite",
       folder.path().string(), finished->steps, RunFolder::model_in(folder.path()).string());
 }
@@ -85,12 +99,13 @@ void continue_checkpoint(const comm::World& world, Job& job, const checkpoint::R
 
 /// Checkpoints that were not copied with the rest of the folder may yet be somewhere.
 void refuse_lost_checkpoints(const RunFolder& folder) {
-  const std::optional<std::int64_t> step = monitor::read_saved_step(RunFolder::summary_in(folder.path()));
-  if (!step || *step == 0) return;
+  const checkpoint::Shelf shelf(folder.path());
+  const std::int64_t step = monitor::read_saved_step(RunFolder::summary_in(folder.path())).value_or(0);
+  if (step == 0 && !shelf.has_been_used()) return;
   throw InputError(
-      "this run was saved after step {}, but its checkpoints are gone from {}. Put them back, or start again "
-      "with --set train.resume=overwrite",
-      *step, checkpoint::Shelf(folder.path()).folder().string());
+      "this run was saved{}, but its checkpoints are gone from {}. Put them back, or start again with --set "
+      "train.resume=overwrite",
+      step > 0 ? fmt::format(" after step {}", step) : "", shelf.folder().string());
 }
 
 /// An earlier launch that saved nothing is started again, unless it was another run or left a model.
@@ -111,8 +126,7 @@ void restart_unsaved_run(const comm::World& world, Job& job, const RunFolder* fo
     }
     throw InputError(
         "{} is trained, but its run was cut off before its evaluation ended, and has no checkpoint. Score it "
-        "with "
-        "`dstrain eval` and the same options, or train it again with --set train.resume=overwrite",
+        "with `dstrain eval` and the same options, or train it again with --set train.resume=overwrite",
         RunFolder::model_in(folder->path()).string());
   });
 }
@@ -190,6 +204,7 @@ bool prepare_folder(const Launch& launch, const Job& job) {
   if (!job.config().train.overwrite) refuse_newer_checkpoint(launch, shelf);
   if (zero::may_save(job.config())) fs::create_directories(shelf.folder());
   if (!launch.resumed) {
+    shelf.forget_use();
     for (const std::int64_t step : shelf.steps()) shelf.withdraw(step);
   }
   for (const std::int64_t step : launch.damaged) shelf.set_aside(step, "damaged");

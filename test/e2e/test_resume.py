@@ -1,6 +1,7 @@
 """Running the same command again goes on as if nothing had happened, on any layout."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -299,8 +300,14 @@ def test_lost_checkpoints_are_no_reason_to_start_over_and_a_lost_model_is_writte
     refused.assert_error(2, "saved after step 3", "out/checkpoints")
     assert (refused.series("step"), refused.summary["status"]) == ([1, 2, 3], "stopped")
 
-    (stopped.folder / "summary.json").unlink()  # As if it had been killed before any save.
+    (stopped.folder / "summary.json").unlink()  # As if it had been killed.
+    dstrain.attempt(SHORT, OUT).assert_error(2, "was saved, but its checkpoints are gone")
+    again = dstrain.attempt(SHORT, OUT, {"train.resume": "overwrite", "debug.error_step": 2})
+    assert again.series("step") == [1]
     assert "starts again at step 1" in dstrain.train(SHORT, OUT).stderr
+
+    os.truncate(stopped.folder / "model" / "model.safetensors", 20_000)
+    assert "Remove out/model, and the same command writes it again" in dstrain.train(SHORT, OUT).stderr
     shutil.rmtree(stopped.folder / "model")
     restored = dstrain.train(SHORT, OUT)
     assert "resuming after step 6" in restored.stdout
@@ -310,8 +317,24 @@ def test_lost_checkpoints_are_no_reason_to_start_over_and_a_lost_model_is_writte
     resaved = load_quietly(transformers.AutoModelForQuestionAnswering, unbroken.folder / "model")
     (model / "model.safetensors").unlink()
     resaved.save_pretrained(model, max_shard_size="20KB")
-    assert "this run is complete" in dstrain.train(SHORT, OUT).stdout
+    complete = dstrain.train(SHORT, OUT)
+    assert "this run is complete" in complete.stdout
+    assert "cannot be read" not in complete.stderr
     assert (model / "model.safetensors.index.json").exists()
+
+
+def test_a_folder_above_the_weights_is_answered_with_the_one_to_name(dstrain):
+    dstrain.train(SHORT, until(3))
+    newest = "such as out/checkpoints/step-3"
+    scored = TINY | {"data.eval": "synthetic"}
+    dstrain.run("eval", "--checkpoint", "out/checkpoints/", settings=scored).assert_error(2, newest)
+    dstrain.run("export", "out/checkpoints", "exported").assert_error(2, newest)
+    dstrain.attempt(SHORT, {"train.init_from": "out/checkpoints"}).assert_error(2, newest)
+    dstrain.attempt(SHORT, {"model.pretrained": "out"}).assert_error(2, newest)
+    wider = {"train.init_from": "out", "model.hidden": 64}
+    dstrain.attempt(SHORT, wider).assert_error(2, "hidden 32", "remove train.init_from")
+    dstrain.train(SHORT, OUT)
+    dstrain.attempt(SHORT, {"model.pretrained": "out"}).assert_error(2, "name its model, out/model")
 
 
 def test_init_from_carries_weights_and_optimizer_state_into_a_new_run(dstrain):
