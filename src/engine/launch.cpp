@@ -101,7 +101,8 @@ void continue_checkpoint(const comm::World& world, Job& job, const checkpoint::R
 void refuse_lost_checkpoints(const RunFolder& folder) {
   const checkpoint::Shelf shelf(folder.path());
   const std::int64_t step = monitor::read_saved_step(RunFolder::summary_in(folder.path())).value_or(0);
-  if (step == 0 && !shelf.has_been_used()) return;
+  // A folder with a model is refused by the caller, which says how to score it.
+  if (step == 0 && (!shelf.has_been_used() || fs::exists(RunFolder::model_in(folder.path())))) return;
   throw InputError(
       "this run was saved{}, but its checkpoints are gone from {}. Put them back, or start again with --set "
       "train.resume=overwrite",
