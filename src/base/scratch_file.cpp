@@ -144,8 +144,7 @@ std::int64_t ScratchFile::extend(std::int64_t bytes) {
     const auto free = static_cast<std::int64_t>(fs::space(path_.parent_path(), unknown).available);
     throw InputError(
         "{} is {}, where {} could not grow to {}: {}{}. Make room or name another disk; `dstrain plan` gives "
-        "the "
-        "whole size",
+        "the whole size",
         key_, path_.parent_path().string(), path_.filename().string(), format_bytes(size_ + bytes), cause,
         unknown ? "" : fmt::format(", with {} free", format_bytes(free)));
   }

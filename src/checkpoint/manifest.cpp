@@ -77,8 +77,7 @@ class Document {
     if (version_ <= kFormatVersion) return;
     throw InputError(
         "{} has format version {}, which is newer than this dstrain reads ({}). Use the release that wrote "
-        "it, "
-        "or a later one",
+        "it, or a later one",
         path_.string(), version_, kFormatVersion);
   }
 

@@ -49,8 +49,7 @@ std::optional<std::string> Judge::verdict(double now, const Limits& limits) {
     if (heard.closed_at && *heard.closed_at <= then && !heard.pulse.leaves) {
       return fmt::format(
           "{} has died. Rank {} had got to {}. Look above for a crash, and in that host's kernel log for a "
-          "lack "
-          "of memory",
+          "lack of memory",
           name(rank), rank_, describe(heard_.at(rank_).pulse.activity));
     }
   }

@@ -197,8 +197,7 @@ class Parser {
     if (!reference.answers.empty() || reference.version_2) return;
     throw InputError(
         "{}.answers is empty, so the question cannot be scored; give its answer, or set \"is_impossible\": "
-        "true "
-        "if it has none",
+        "true if it has none",
         node.place());
   }
 

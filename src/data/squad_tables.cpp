@@ -73,8 +73,7 @@ std::int64_t room_beside(const SquadQuestion& question, std::int64_t token_count
   if (room > 0) return room;
   throw InputError(
       "data.max_length is {}, and question {} takes {} tokens with [CLS] and two [SEP], which leaves none "
-      "for its "
-      "context; raise data.max_length or lower data.max_query_length",
+      "for its context; raise data.max_length or lower data.max_query_length",
       options.max_length, json_quote(question.reference.id), token_count + kMarkerCount);
 }
 

@@ -60,8 +60,7 @@ std::vector<std::string> read_tokenizer_json(const fs::path& path) {
   if (model.find("merges")) {  // Older files have no type.
     throw InputError(
         "{} holds a BPE tokenizer, which is GPT-2's kind, and BERT needs WordPiece; set data.tokenizer to "
-        "the "
-        "model's own tokenizer",
+        "the model's own tokenizer",
         path.string());
   }
   if (const auto added = root.find("added_tokens")) std::ranges::for_each(added->elements(), warn_if_added);

@@ -122,8 +122,7 @@ void Job::refuse_disagreement(const comm::World& world) const {
   const config::Config& c = config();
   const std::string own = fmt::format(
       "batch {} x {}, stage {}, ep_size {}, {} sent as {}, {} steps, evaluation of {} every {}, seed {}, "
-      "rate {}, {} "
-      "parameters, data {:016x} and {:016x}, {} every {} steps, stop after {}{}",
+      "rate {}, {} parameters, data {:016x} and {:016x}, {} every {} steps, stop after {}{}",
       c.batch.micro, c.batch.accumulation, c.zero.stage, c.model.moe.ep_size, name_of(c.precision.parameters),
       name_of(c.precision.communication), c.train.steps, c.train.eval_batch_size, c.train.eval_every,
       c.train.seed, c.schedule.max_lr, parameter_count(), task_->fingerprint(tasks::Split::kTrain),

@@ -156,8 +156,8 @@ void RunFolder::check_shared(const fs::path& folder, std::string_view mark) {
   if (comes_true_within(5s, is_visible)) return;
   throw InputError(
       "train.output_dir, {}, is not the folder that rank 0 sees, and every rank writes a part of each "
-      "checkpoint. "
-      "Put it on a file system that all hosts share, or do without checkpoints: --set train.save_every=0",
+      "checkpoint. Put it on a file system that all hosts share, or do without checkpoints: --set "
+      "train.save_every=0",
       folder.string());
 }
 

@@ -129,8 +129,7 @@ std::string list_remedies(const Planner& planner, const Config& config, const Po
 std::string answer(const Config& config, const std::optional<Config>& pick) {
   if (!pick && config.compression) {
     return "A compressed optimizer works only at stage 0, which is not enough here: use more memory, a "
-           "smaller "
-           "model, or an uncompressed optimizer with ZeRO.";
+           "smaller model, or an uncompressed optimizer with ZeRO.";
   }
   if (!pick)
     return "No stage, offload or micro-batch is enough here: use more ranks, more memory or a smaller model.";
