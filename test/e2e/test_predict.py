@@ -202,14 +202,23 @@ def picture(width, height):
     return Image.merge("RGBA", [Image.fromarray(corners[..., i]).resize((width, height)) for i in range(4)])
 
 
+def save_turned_jpeg(path):
+    """Decoders round the inverse DCT and chroma upsampling differently; flat 8 x 8 blocks need neither."""
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    blocks = picture(19, 11).convert("RGB").resize((152, 88), Image.Resampling.NEAREST)
+    blocks.save(path, exif=exif, progressive=True, quality=100, subsampling=0)
+
+
 @pytest.mark.parametrize("name", ["exact.png", "clear.png", "turned.jpg"])
 def test_an_image_gets_the_label_that_pytorch_gives_it(dstrain, resnet, name):
     model, folder = resnet
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    image = picture(32, 32) if name == "exact.png" else picture(150, 90)
-    options = {"exif": exif, "progressive": True} if name == "turned.jpg" else {}
-    image.convert("RGBA" if name == "clear.png" else "RGB").save(dstrain.folder / name, **options)
+    if name == "exact.png":
+        picture(32, 32).convert("RGB").save(dstrain.folder / name)
+    elif name == "clear.png":
+        picture(150, 90).save(dstrain.folder / name)
+    else:
+        save_turned_jpeg(dstrain.folder / name)
     result = predict(dstrain, folder, "--image", name, "--top", 10)
 
     seen = ImageOps.exif_transpose(Image.open(dstrain.folder / name)).convert("RGBA")
@@ -220,8 +229,7 @@ def test_an_image_gets_the_label_that_pytorch_gives_it(dstrain, resnet, name):
     pixels = (np.array(seen) / 255 - [0.4914, 0.4822, 0.4465]) / [0.2470, 0.2435, 0.2616]
     expected = model(torch.tensor(pixels).float().permute(2, 0, 1)[None])[0].log_softmax(0).detach()
     found = [np.log(c["probability"]) for c in sorted(result["candidates"], key=lambda c: c["id"])]
-    # JPEG decoders may differ by a level of brightness, which is 0.4% of the range.
-    np.testing.assert_allclose(found, expected, rtol=4e-3 if name == "turned.jpg" else 1e-3, atol=1e-3)
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
     assert result["label"] == LABELS.split()[expected.argmax()]
 
 
