@@ -94,7 +94,8 @@ void Saver::await() {
     wait_for_disks(world_, errand_, job_.config().train.timeout_s);
   } catch (const comm::AgreedError& error) {
     phase_ = Phase::kIdle;
-    writer_.reset();
+    // Every rank removes its unfinished file first: remove_all gives up on a file that vanishes under it.
+    world_.together([&] { writer_.reset(); });
     world_.on_leader([&] {
       if (launch_.folder->is_still_ours()) shelf_.remove_drafts();  // They may be what fills the disk.
     });

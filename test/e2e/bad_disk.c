@@ -44,6 +44,18 @@ int rename(const char* from, const char* to) {
   return renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
 
+// A file that did not fit is slow to go, and slower for a sweep of its folder than for its writer. So if the
+// two overlap, the sweep lists a file that is gone when it comes to remove it.
+int unlink(const char* path) {
+  if (names("DISK_FULL", path)) usleep(200 * 1000);
+  return ((int (*)(const char*))dlsym(RTLD_NEXT, "unlink"))(path);
+}
+
+int unlinkat(int folder, const char* path, int flags) {
+  if (names("DISK_FULL", path)) usleep(600 * 1000);
+  return ((int (*)(int, const char*, int))dlsym(RTLD_NEXT, "unlinkat"))(folder, path, flags);
+}
+
 int flock(int file, int operation) {
   if (option("DISK_LOCKLESS")) return errno = ENOSYS, -1;
   return ((int (*)(int, int))dlsym(RTLD_NEXT, "flock"))(file, operation);
