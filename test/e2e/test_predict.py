@@ -210,15 +210,23 @@ def save_turned_jpeg(path):
     blocks.save(path, exif=exif, progressive=True, quality=100, subsampling=0)
 
 
-@pytest.mark.parametrize("name", ["exact.png", "clear.png", "turned.jpg"])
+def save_subsampled_jpeg(path):
+    """4:2:0, as cameras write. Flat 16 x 16 blocks of multiples of 16 are upsampled with no rounding."""
+    blocks = picture(7, 5).convert("RGB").convert("YCbCr").point(lambda level: level // 16 * 16)
+    blocks.resize((112, 80), Image.Resampling.NEAREST).save(path, quality=100, subsampling="4:2:0")
+
+
+@pytest.mark.parametrize("name", ["exact.png", "clear.png", "turned.jpg", "camera.jpg"])
 def test_an_image_gets_the_label_that_pytorch_gives_it(dstrain, resnet, name):
     model, folder = resnet
     if name == "exact.png":
         picture(32, 32).convert("RGB").save(dstrain.folder / name)
     elif name == "clear.png":
         picture(150, 90).save(dstrain.folder / name)
-    else:
+    elif name == "turned.jpg":
         save_turned_jpeg(dstrain.folder / name)
+    else:
+        save_subsampled_jpeg(dstrain.folder / name)
     result = predict(dstrain, folder, "--image", name, "--top", 10)
 
     seen = ImageOps.exif_transpose(Image.open(dstrain.folder / name)).convert("RGBA")
