@@ -1,9 +1,11 @@
 #include "engine/restore.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/log.h"
 #include "comm/tensors.h"
+#include "compress/timetable.h"
 #include "engine/snapshot.h"
 #include "engine/weights.h"
 #include "zero/share.h"
@@ -19,38 +21,63 @@ using Lookup = std::function<const checkpoint::SavedTensor*(const std::string& n
 
 bool has_moments(const checkpoint::SavedTensor* saved) { return saved != nullptr && saved->has_moments; }
 
-/// A compressed optimizer limits its steps, and a plain one trusts the variance to. So a variance that has
-/// not seen the signs' noise is raised, until Adam moves no weight by more than its rate.
-void cover_momentum(const Reader& reader, const std::string& tensor, std::int64_t first,
-                    std::span<float> variance) {
+/// What a unit's variance needs when it passes between a compressed optimizer and the plain one.
+struct Handover {
+  /// The variance is biased towards 0 by how few updates it has seen, and the two count those differently.
+  float factor = 1;
+  /// A compressed optimizer limits its steps, and a plain one trusts the variance to. So a variance that has
+  /// not seen the signs' noise is raised, until Adam moves no weight by more than its rate.
+  bool covers_momentum = false;
+};
+
+void hand_over(const Handover& handover, const Reader& reader, const std::string& tensor, std::int64_t first,
+               std::span<float> variance) {
+  if (handover.factor != 1) std::ranges::for_each(variance, [&](float& v) { v *= handover.factor; });
+  if (!handover.covers_momentum) return;
   std::vector<float> momentum(variance.size());
   reader.read(reader.manifest().moments.front(), tensor, first, momentum);
   std::ranges::transform(variance, momentum, variance.begin(),
                          [](float v, float m) { return std::max(v, m * m); });
 }
 
-/// `turns_plain` says of a unit whether the plain optimizer takes it over from the one that was saved.
+/// A unit is compressed only while it has replicas, and another layout may give it some or take them away.
+Handover handover_on_resume(const config::Config& config, const checkpoint::Manifest& saved,
+                            const zero::Unit& unit) {
+  const bool holds_experts = unit.set().kind == params::ParamSet::Kind::kExperts;
+  const bool was_compressed =
+      saved.ranks > (holds_experts ? saved.ep_size : 1) || config.debug.force_collectives;
+  const bool is_compressed = unit.policy().communicates;
+  const RunState& state = saved.state;
+  if (!config.compression || was_compressed == is_compressed || state.updates == 0) return {};
+  const auto bias = [&](bool compressed) {
+    const std::int64_t seen =
+        compressed ? compress::Timetable(config).last_variance_update(state.updates) : state.updates;
+    return 1 - std::pow(config.optimizer.beta2, static_cast<double>(state.inherited_updates + seen));
+  };
+  return {.factor = static_cast<float>(bias(is_compressed) / bias(was_compressed)),
+          .covers_momentum = was_compressed && state.frozen_variance};
+}
+
 void load_moments(const comm::World& world, const Reader& reader, const Lookup& lookup, zero::Units& units,
-                  comm::Device& device, const std::function<bool(const zero::Unit&)>& turns_plain) {
+                  comm::Device& device, const std::function<Handover(const zero::Unit&)>& handover_of) {
   const std::vector<std::string>& moments = reader.manifest().moments;
   if (moments.empty()) return;
-  const auto filler = [&](const std::string& moment, bool covers_momentum) -> zero::Share::Visitor {
-    return [&, covers_momentum](const params::Segment& segment, const at::Tensor& values) {
+  const auto filler = [&](const std::string& moment, Handover handover) -> zero::Share::Visitor {
+    return [&, handover](const params::Segment& segment, const at::Tensor& values) {
       const checkpoint::SavedTensor* saved = lookup(segment.tensor->name);
       if (!has_moments(saved)) return;
       fill_from_host(values, [&](std::int64_t first, std::span<float> run) {
         reader.read(moment, saved->name, segment.first_element + first, run);
-        if (covers_momentum) cover_momentum(reader, saved->name, segment.first_element + first, run);
+        hand_over(handover, reader, saved->name, segment.first_element + first, run);
       });
     };
   };
   world.together([&] {
     for (zero::Unit* unit : units.training()) {
-      const bool thaws = reader.manifest().state.frozen_variance && turns_plain(*unit);
       std::vector<zero::Share::Visitor> fillers;
       fillers.reserve(moments.size());
       for (const std::string& moment : moments)
-        fillers.push_back(filler(moment, thaws && moment != moments.front()));
+        fillers.push_back(filler(moment, moment == moments.front() ? Handover{} : handover_of(*unit)));
       zero::Share(*unit).fill_moments(fillers);
     }
     units.finish_sweeps();
@@ -104,7 +131,9 @@ std::int64_t inherit_moments(const comm::World& world, const Job& job, Engine& e
   const Lookup lookup = [&](const std::string& name) {
     return weights.has(name) ? reader.find(weights.stored_name(name)) : nullptr;
   };
-  load_moments(world, reader, lookup, engine.units(), device, [](const zero::Unit&) { return true; });
+  load_moments(world, reader, lookup, engine.units(), device, [&](const zero::Unit&) {
+    return Handover{.covers_momentum = reader.manifest().state.frozen_variance};
+  });
   reader.close_parts();
   std::vector<std::string> fresh;
   for (const zero::Unit* unit : engine.units().training()) {
@@ -135,10 +164,9 @@ RunState restore_optimizer(const comm::World& world, const Job& job, const Reade
       throw InputError("{} holds the moments of another optimizer than its config names",
                        resumed->folder().string());
   });
-  const bool has_moved = !has_same_layout(world, job, resumed->manifest());
   load_moments(
       world, *resumed, [&](const std::string& name) { return resumed->find(name); }, engine.units(), device,
-      [&](const zero::Unit& unit) { return has_moved && !unit.policy().communicates; });
+      [&](const zero::Unit& unit) { return handover_on_resume(job.config(), resumed->manifest(), unit); });
   load_extra_state(world, job, *resumed, engine);
   resumed->close_parts();
   RunState state = resumed->manifest().state;

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from harness import BF16, FP16, FP32, TINY, TINY_GPT, assert_identical, layout, write_repeated_question
-from saved import OUT, checkpoint_of, tensors_of
+from saved import OUT, checkpoint_of, rewind, tensors_of
 
 KINDS = ["OneBitAdam", "ZeroOneAdam", "OneBitLamb"]
 FORCED = {"debug.force_collectives": True}
@@ -188,6 +188,51 @@ def test_plain_adam_takes_over_a_frozen_variance_without_throwing_weights(dstrai
         assert (
             max(np.abs(values - before[name]).max() for name, values in run.weights.items()) < 12 * 1e-3 * 3
         )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_weights_that_gain_replicas_go_on_as_if_they_had_frozen_there(dstrain, kind):
+    """A variance of 40 updates, corrected as one of 2, would make the steps 4.4 times too short."""
+
+    def frozen_at(step):
+        job = TINY_GPT | FP32 | compressed(kind, step, lr=2e-4)
+        if kind == "ZeroOneAdam":
+            job["optimizer"]["params"] |= {"var_update_scaler": 40, "local_step_clipper": 1}
+        return job | {"train.max_steps": 48, "train.save_every": 40}
+
+    alone = dstrain.train(frozen_at(2))
+    joined = dstrain.train(frozen_at(2), rewind(dstrain, alone, 40, "joined"), ranks=2)
+    reference = dstrain.train(frozen_at(40), ranks=2)
+    before = tensors_of(checkpoint_of(alone, 40))
+    ours, theirs = (
+        np.concatenate([(run.weights[name] - before[name]).ravel() for name in alone.weights])
+        for run in (joined, reference)
+    )
+    assert ours @ theirs / (theirs @ theirs) == pytest.approx(1, abs=1e-3)
+
+
+def test_only_the_variance_of_weights_that_gain_or_lose_replicas_is_rescaled(dstrain):
+    job = MOE | FP32 | compressed("OneBitAdam", 2, betas=[0.9, 0.999]) | OUT | {"train.max_steps": 30}
+
+    def variances(step, ep_size):
+        run = dstrain.train(job, {"train.stop_after_step": step, "model.moe.ep_size": ep_size}, ranks=2)
+        saved = tensors_of(checkpoint_of(run, step))
+        return {key: values for key, values in saved.items() if key.startswith("exp_avg_sq/")}
+
+    def bias(updates):
+        return 1 - 0.999**updates
+
+    apart, replicated, apart_again = variances(20, 2), variances(21, 1), variances(22, 2)
+    experts = {key for key in apart if "experts" in key}
+    assert set() < experts < apart.keys()
+    for key, variance in apart.items():
+        live = variance > 0
+        if key in experts:
+            np.testing.assert_allclose(replicated[key][live], variance[live] * bias(2) / bias(20), rtol=1e-6)
+            # Adam's next update fades it once, and can only add to that.
+            assert np.all(apart_again[key] >= 0.999 * replicated[key] * bias(21) / bias(2) * (1 - 1e-6))
+        else:
+            np.testing.assert_array_equal(apart_again[key][live], variance[live])
 
 
 def test_evaluation_sees_agreed_weights_and_does_not_disturb_the_ranks_own(dstrain):
