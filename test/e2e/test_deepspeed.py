@@ -10,4 +10,7 @@ def test_stage_3_and_one_cycle_give_the_losses_rates_norms_and_weights_of_deepsp
     assert result.status == 0, result.stdout + result.stderr
     rows = result.stdout.splitlines()[2:]
     assert len(rows) == 2
-    assert all(cell.strip() for row in rows for cell in row.strip("|").split("|"))
+    for row in rows:
+        loss, rate, norm, weights = map(float, row.strip("|").split("|")[2:])
+        assert max(loss, norm) < 1e-5, row
+        assert max(rate, weights) < 1e-6, row

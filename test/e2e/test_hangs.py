@@ -214,7 +214,7 @@ def test_a_slow_disk_is_no_hang(dstrain):
     assert written[1] - written[0] > TIMEOUT
 
 
-def test_a_long_evaluation_is_no_hang(dstrain):
+def start_evaluating(dstrain):
     # Evaluation has no collective of the device's, so rank 0 ends its share and waits for the slow rank 1.
     evaluation = {"data.eval": "synthetic", "train.eval_batch_size": 1, "model.layers": 30}
     settings = (
@@ -222,6 +222,18 @@ def test_a_long_evaluation_is_no_hang(dstrain):
     )
     job = Job(dstrain, dstrain.start(dstrain.command_line([], settings, 2)))
     wait_until((dstrain.folder / "out" / "model").exists)
+    return job
+
+
+def test_a_rank_that_stops_during_evaluation_is_named(dstrain):
+    job = start_evaluating(dstrain)
+    os.kill(job.pids[1], signal.SIGSTOP)
+    dstrain.finish(job.process).assert_error(1, f"rank 1 on {HOST} sent no heartbeat", "train.timeout_s")
+    job.ranks_exit()
+
+
+def test_a_long_evaluation_is_no_hang(dstrain):
+    job = start_evaluating(dstrain)
     for _ in range(2 * TIMEOUT + 4):
         os.kill(job.pids[1], signal.SIGSTOP)
         time.sleep(0.5)
