@@ -18,7 +18,7 @@ GPU_BYTES_PER_S = 3e12
 
 
 def other_ways(func: Any, args: Any) -> list[Callable[[], object]]:
-    """On AMD's processors oneDNN multiplies over twice as fast as the MKL behind PyTorch's products."""
+    """With AMD's AVX-512, oneDNN multiplies over twice as fast as the MKL behind PyTorch's products."""
     if func not in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
         return []
     left, right = args[-2:]
