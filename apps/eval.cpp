@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "commands.h"
+#include "engine/guard.h"
 #include "engine/loaded_job.h"
 #include "models/registry.h"
 #include "monitor/records.h"

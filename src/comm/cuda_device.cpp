@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <deque>
 #include <thread>
+#include <utility>
 
 #include "base/log.h"
 #include "base/units.h"
@@ -125,7 +126,15 @@ class CudaDevice final : public Device {
     const auto graph = capturing_ = std::make_shared<at::cuda::CUDAGraph>();
     // Relaxed, because a new shape may make cuBLAS load kernels, and NCCL's threads call CUDA at any time.
     graph->capture_begin(graph_pool_, cudaStreamCaptureModeRelaxed);
-    issue();
+    try {
+      issue();
+    } catch (const c10::OutOfMemoryError&) {
+      // The capture is still valid. Ending it, with the side stream joined, leaves the device fit for use.
+      submit([] {});
+      join();
+      std::exchange(capturing_, nullptr)->capture_end();
+      throw;
+    }
     DS_ASSERT(joined_ == submitted_);
     graph->capture_end();
     capturing_.reset();

@@ -40,10 +40,12 @@ std::string host_name() {
 
 }  // namespace
 
-/// Failures have a communicator of their own, because they interrupt whatever the others are doing.
+/// Failures have communicators of their own, because they interrupt whatever the others are doing.
 struct World::Communicators {
   MPI_Comm control = MPI_COMM_NULL;
   MPI_Comm failure = MPI_COMM_NULL;
+  MPI_Comm recovery = MPI_COMM_NULL;
+  std::array<std::int64_t, 2> extremes{};  ///< Of `all_failed_at`. MPI keeps it if the call times out.
   double timeout_s = mpi::kForever;
   std::unique_ptr<Watchdog> watchdog;  ///< Null for one rank, or if it was turned off.
 };
@@ -51,6 +53,7 @@ struct World::Communicators {
 World::World(Alone /*tag*/) : host_(host_name()) {}
 
 World::World() : World(Alone{}) {
+  is_whole_job_ = true;
   if (!was_launched()) return;
   const StartDeadline deadline(host_);
   int provided = 0;
@@ -61,7 +64,8 @@ World::World() : World(Alone{}) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
   communicators_ = std::make_unique<Communicators>();
-  for (MPI_Comm* communicator : {&communicators_->control, &communicators_->failure}) {
+  for (MPI_Comm* communicator :
+       {&communicators_->control, &communicators_->failure, &communicators_->recovery}) {
     static_cast<void>(mpi::finishes_within(mpi::kForever, [&](MPI_Request* request) {
       return MPI_Comm_idup(MPI_COMM_WORLD, communicator, request);
     }));
@@ -95,7 +99,7 @@ void World::limit_waits(double timeout_s) const {
 void World::unlimit_waits() const { limit_waits(mpi::kForever); }
 
 void World::note_step(std::int64_t step) const {
-  if (size_ > 1) activity::note_step(step);
+  if (is_whole_job_) activity::note_step(step);
 }
 
 std::vector<std::string> World::all_gather(const std::string& bytes) const {
@@ -151,6 +155,18 @@ void World::on_leader(const std::function<void()>& action) const {
   together([&] {
     if (leads()) action();
   });
+}
+
+bool World::all_failed_at(std::int64_t point) const {
+  if (size_ == 1) return true;
+  constexpr double kGatheringSeconds = 5;
+  auto& extremes = communicators_->extremes = {point, -point};
+  return mpi::finishes_within(kGatheringSeconds,
+                              [&](MPI_Request* request) {
+                                return MPI_Iallreduce(MPI_IN_PLACE, extremes.data(), 2, MPI_INT64_T, MPI_MAX,
+                                                      communicators_->recovery, request);
+                              }) &&
+         extremes[0] == -extremes[1];
 }
 
 // The process leaves by quick_exit: destructors could wait for ever on a collective that will never finish.

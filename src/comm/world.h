@@ -54,6 +54,9 @@ class World {
   /// `together`, with the action on the leader alone.
   void on_leader(const std::function<void()>& action) const;
 
+  /// Whether all ranks make this call within a few seconds, and with the same `point`. It is for ranks that
+  /// have failed, and do not know whether the others have. If it is false, the job must end by `fail`.
+  [[nodiscard]] bool all_failed_at(std::int64_t point) const;
   /// Ends the whole job. Any number of ranks may call it, at any time, and one of them prints its error.
   [[noreturn]] void fail(const Error& error) const;
 
@@ -68,6 +71,7 @@ class World {
   std::unique_ptr<Communicators> communicators_;  ///< Null without a launcher.
   int rank_ = 0;
   int size_ = 1;
+  bool is_whole_job_ = false;  ///< Unlike `alone`, whose steps the watchdog must not see.
   std::string host_;
 };
 

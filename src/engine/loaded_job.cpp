@@ -4,22 +4,10 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "engine/guard.h"
 #include "engine/weights.h"
 
 namespace dstrain::engine {
-namespace {
-
-bool comes_to_rest(comm::Device& device) {
-  try {
-    device.join();
-    device.mark()->wait();
-    return true;
-  } catch (...) {
-    return false;
-  }
-}
-
-}  // namespace
 
 LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device,
                      const checkpoint::Reader* resumed)
@@ -55,35 +43,6 @@ bool LoadedJob::outputs_are_finite(std::int64_t step) {
   const bool finite =
       engine_->infer(batcher_.training_step(step).micro_batches.front()).isfinite().all().item<bool>();
   return std::ranges::count(world_->all_gather(finite ? "finite" : ""), "") == 0;
-}
-
-void guard(const comm::World& world, comm::Device& device, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const comm::AgreedError& error) {
-    if (!comes_to_rest(device)) world.fail(error);
-    throw;
-  } catch (...) {
-    // A lone rank has nobody to disagree with, but its GPU may be what is stuck.
-    if (world.size() == 1 && device.torch_device().is_cpu() && comes_to_rest(device)) throw;
-    world.fail(comm::current_error());
-  }
-}
-
-void with_device(const comm::World& world, const config::Config& config,
-                 const std::function<void(comm::Device&)>& work) {
-  std::unique_ptr<comm::Device> device = comm::open_device(world, config);
-  try {
-    guard(world, *device, [&] {
-      work(*device);
-      device->report_collectives();
-    });
-  } catch (const comm::AgreedError&) {
-    device.reset();
-    world.together(
-        [] {});  // Tearing down takes some ranks longer, and the error must still find them together.
-    throw;
-  }
 }
 
 }  // namespace dstrain::engine

@@ -33,13 +33,4 @@ class LoadedJob {
   std::unique_ptr<Engine> engine_;
 };
 
-/// Runs `work`. An error that all ranks throw alike passes through, once the device is idle. Any other ends
-/// the job from here, with all that the caller holds intact: the side stream may still be using its buffers,
-/// and unpinning them, or tearing down a communicator, would wait for a collective that is stuck.
-void guard(const comm::World& world, comm::Device& device, const std::function<void()>& work);
-
-/// Opens each rank's device, and runs `work` on it under `guard`.
-void with_device(const comm::World& world, const config::Config& config,
-                 const std::function<void(comm::Device&)>& work);
-
 }  // namespace dstrain::engine

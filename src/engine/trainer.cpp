@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "engine/ballot.h"
 #include "engine/diagnosis.h"
+#include "engine/guard.h"
 #include "engine/recorder.h"
 #include "engine/replicas.h"
 #include "engine/restore.h"
