@@ -193,6 +193,29 @@ void check_widths(Values& values, const Model& model) {
                   values.cite("model.hidden"), kWidthMultiple, kMaxHeadWidth, join(fitting, " or ")));
 }
 
+/// The user's dropout, else the weights', else the recipe's. Where the weights have several rates, the key
+/// stays "auto", the model takes each from their config.json, and the highest is returned.
+double read_dropout(Values& values, const Model& model, const std::optional<Weights>& weights,
+                    const std::optional<EarlierRun>& earlier) {
+  const Node stated = values.take(kDropout);
+  if (values.given(kDropout) != nullptr) return stated.number;
+  if (!weights) {
+    if (!model.pretrained) return stated.number;
+    values.defer(kDropout, "the weights'");
+    values.identify_as(kDropout, to_line(stated));
+    return stated.number;
+  }
+  if (weights->sizes.dropouts.empty()) return stated.number;
+  const auto [lowest, highest] = std::ranges::minmax(weights->sizes.dropouts);
+  if (earlier && earlier->dropout == stated.number && (lowest != highest || highest != stated.number)) {
+    values.note(fmt::format("{} stays {}, {}", kDropout, to_line(stated), kAsItBegan));
+    return values.derive(kDropout, stated, kAsItBegan).number;
+  }
+  if (lowest == highest) return values.derive(kDropout, Node::of_real(highest), weights->source).number;
+  values.defer(kDropout, fmt::format("from {} to {}, as in {}", lowest, highest, weights->source));
+  return highest;
+}
+
 void read_transformer(Values& values, const Catalog& catalog, const std::optional<Weights>& weights,
                       Model& model) {
   if (weights) {
@@ -202,7 +225,6 @@ void read_transformer(Values& values, const Catalog& catalog, const std::optiona
   }
   check_widths(values, model);
   model.pre_layer_norm = read_pre_layer_norm(values, model, weights);
-  model.dropout = values.take(kDropout).number;
 }
 
 /// Were these merely without effect, the user would believe that another network trains.
@@ -227,7 +249,8 @@ void check_saved_value(Values& values, std::string_view path, const Node& value)
   }
 }
 
-Model read_model(Values& values, const Catalog& catalog, const std::optional<Weights>& weights) {
+Model read_model(Values& values, const Catalog& catalog, const std::optional<Weights>& weights,
+                 const std::optional<EarlierRun>& earlier) {
   Model model;
   select_recipe(values, catalog, model);
   if (const Node& pretrained = values.take("model.pretrained"); pretrained.is(Node::Kind::kText)) {
@@ -235,6 +258,7 @@ Model read_model(Values& values, const Catalog& catalog, const std::optional<Wei
   }
   if (model.task != kClassifyTask) {
     read_transformer(values, catalog, weights, model);
+    model.dropout = read_dropout(values, model, weights, earlier);
   } else if (values.has_recipe()) {
     refuse_transformer_keys(values, model);
   }

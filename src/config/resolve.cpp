@@ -38,7 +38,7 @@ std::uint64_t fingerprint_of(const Decisions& decisions) {
 Resolution resolve(const Inputs& inputs, Report& report) {
   Values values(inputs.user, report);
   Config config;
-  config.model = read_model(values, inputs.catalog, inputs.weights);
+  config.model = read_model(values, inputs.catalog, inputs.weights, inputs.earlier);
   config.data = read_data(values, config.model, inputs.weights_have_tokenizer);
   config.batch = read_batch(values, inputs.ranks, inputs.fitted_micro_batch, inputs.earlier);
   config.model.moe = read_moe(values, config.model,

@@ -34,6 +34,7 @@ struct EarlierRun {
   DType precision = DType::kFloat32;
   std::int64_t steps = 0;
   std::optional<std::int64_t> warmup_steps;
+  std::optional<double> dropout;
 };
 
 /// The origin of a value that is kept from an EarlierRun.
@@ -44,7 +45,8 @@ void check_saved_value(Values& values, std::string_view path, const Node& value)
 
 /// Also gives `values` the model's recipe, so it comes first. `weights` is absent before launch. The experts
 /// are left to `read_moe`.
-Model read_model(Values& values, const Catalog& catalog, const std::optional<Weights>& weights);
+Model read_model(Values& values, const Catalog& catalog, const std::optional<Weights>& weights,
+                 const std::optional<EarlierRun>& earlier);
 
 /// What is known beside the config when the experts are read.
 struct MoeContext {

@@ -177,6 +177,12 @@ bool Settings::is_given(std::string_view key) const {
   return decision != state_->resolution.decisions.end() && decision->second.source == Decision::Source::kUser;
 }
 
+bool Settings::is_left_open(std::string_view key) const {
+  const auto decision = state_->resolution.decisions.find(key);
+  return decision != state_->resolution.decisions.end() &&
+         decision->second.source == Decision::Source::kLaunch;
+}
+
 std::string Settings::origin_of(std::string_view key) const {
   const auto decision = state_->resolution.decisions.find(key);
   DS_ASSERT(decision != state_->resolution.decisions.end());
@@ -197,6 +203,8 @@ void Settings::continue_run(const fs::path& earlier) {
                     .precision = precision_in(before),
                     .steps = needed(kSteps),
                     .warmup_steps = whole_in(before, kWarmupSteps)};
+  if (const Node* dropout = before.find_path("model.dropout"); dropout != nullptr && !dropout->is_auto())
+    inputs.earlier->dropout = dropout->number;
   state_->update(std::move(inputs));
 }
 

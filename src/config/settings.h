@@ -33,6 +33,7 @@ struct ModelSizes {
   /// Weights with experts fix `num_experts`, `every` and `use_residual`, and supply the defaults of `k`,
   /// `drop_tokens`, `eval_capacity_factor` and `min_capacity`. Dense weights fix nothing.
   Moe moe;
+  std::vector<double> dropouts;  ///< One for each kind of place where the model drops.
 };
 
 /// A validated config that remembers where each value came from.
@@ -68,6 +69,8 @@ class Settings {
   [[nodiscard]] std::string origin_of(std::string_view key) const;
   /// Whether the user gave the key a value.
   [[nodiscard]] bool is_given(std::string_view key) const;
+  /// Whether the key is still "auto".
+  [[nodiscard]] bool is_left_open(std::string_view key) const;
 
   /// Says that this continues the run whose config.resolved.json is `earlier`, at any time before
   /// `set_micro_batch`. What this config leaves open then stays as the run began: the batch size, which is

@@ -101,6 +101,14 @@ void Job::find_origin(const comm::World& world) {
   }
 }
 
+std::optional<std::string> Job::change_of_samples(const std::string& fingerprint) const {
+  const std::string now = fmt::format("{:016x}", task_->fingerprint(tasks::Split::kTrain));
+  if (now == fingerprint) return std::nullopt;
+  return fmt::format(
+      "the content of data.train or of the tokenizer has changed: its fingerprint was {} and is now {}",
+      fingerprint, now);
+}
+
 void Job::continue_run(const fs::path& earlier_config) {
   const std::vector<std::string> said = settings_.notes();
   settings_.continue_run(earlier_config);

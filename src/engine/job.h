@@ -43,6 +43,10 @@ class Job {
   /// Writes what a model's folder has besides the weights: config.json and the tokenizer.
   void describe_model_in(const fs::path& folder) const;
 
+  /// A line that says how the training samples differ from those of an earlier launch in train.output_dir,
+  /// which recorded the `fingerprint`. None if they are the same. Fingerprints of earlier releases count too.
+  [[nodiscard]] std::optional<std::string> change_of_samples(const std::string& fingerprint) const;
+
   /// Keeps what an earlier launch, whose resolved config this is, settled for the whole run.
   void continue_run(const fs::path& earlier_config);
   void do_without_checkpoints() { settings_.do_without_checkpoints(); }

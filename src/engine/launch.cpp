@@ -21,13 +21,9 @@ using monitor::RunFolder;
 /// `data` is the fingerprint of what the earlier launch trained on, if that is known.
 void compare_with_earlier(const Job& job, const fs::path& config, std::int64_t steps_done,
                           const std::optional<std::string>& data) {
-  const std::string now = monitor::fingerprint_text(job.task().fingerprint(tasks::Split::kTrain));
-  std::vector<std::string> differences = job.settings().differences_from(config, steps_done, data == now);
-  if (differences.empty() && data.value_or(now) != now) {
-    differences.push_back(fmt::format(
-        "the content of data.train or of the tokenizer has changed: its fingerprint was {} and is now {}",
-        *data, now));
-  }
+  const std::optional<std::string> change = data ? job.change_of_samples(*data) : std::nullopt;
+  std::vector<std::string> differences = job.settings().differences_from(config, steps_done, data && !change);
+  if (differences.empty() && change) differences.push_back(*change);
   if (differences.empty() && job.config().train.steps < steps_done)
     differences.push_back(
         fmt::format("it has done {} steps, and train.max_steps is {}", steps_done, job.config().train.steps));
