@@ -5,11 +5,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 
+#include "base/cgroups.h"
 #include "base/log.h"
 #include "comm/backends.h"
 #include "comm/collective_log.h"
@@ -23,18 +22,6 @@ bool has_gpu_device_files() {
   if (visible != nullptr && (*visible == '\0' || *visible == '-')) return false;
   std::error_code ignored;
   return std::filesystem::exists("/dev/nvidiactl", ignored);
-}
-
-/// The cores' worth of time that a container's cgroup, of version 2 or 1, allows, if it sets a limit.
-std::optional<int> cpu_quota() {
-  double quota = 0;  // Stays 0 for "max", and version 1 has -1.
-  double period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::ceil(quota / period));
 }
 
 }  // namespace
