@@ -4,12 +4,16 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
 #include <string>
 #include <utility>
+
+#include "base/text.h"
 
 namespace dstrain::log {
 namespace {
@@ -55,6 +59,30 @@ int screen_width(std::FILE* file) {
   return width;
 }
 
+/// By the words of an environment variable's name: HF_TOKEN, but not TOKENIZER.
+bool names_secret(std::string_view name) {
+  const std::string words = fmt::format("_{}_", ascii_lower(name));
+  return std::ranges::any_of(std::array{"_token_", "_secret_", "_key_", "_apikey_", "_password_", "_passwd_"},
+                             [&](const char* word) { return words.find(word) != std::string::npos; });
+}
+
+/// Writes ${NAME} for the value of each secret in the environment. A config may have put one in a path, and
+/// errors get pasted into bug reports.
+std::string without_secrets(std::string_view message) {
+  constexpr std::size_t kShortestSecret = 6;
+  std::string text(message);
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    const std::string_view name = variable.substr(0, variable.find('='));
+    if (variable.size() <= name.size() + kShortestSecret || !names_secret(name)) continue;
+    const std::string_view value = variable.substr(name.size() + 1);
+    const std::string reference = fmt::format("${{{}}}", name);
+    for (std::size_t at = 0; (at = text.find(value, at)) != std::string::npos; at += reference.size())
+      text.replace(at, value.size(), reference);
+  }
+  return text;
+}
+
 }  // namespace
 
 void write(Level level, std::string_view message) {
@@ -65,7 +93,8 @@ void write(Level level, std::string_view message) {
   if (level == Level::kInfo) {
     put(out.info, fmt::format("{}\n", message));
   } else {
-    put(stderr, fmt::format("{}: {}\n", level == Level::kWarning ? "warning" : "error", message));
+    put(stderr,
+        fmt::format("{}: {}\n", level == Level::kWarning ? "warning" : "error", without_secrets(message)));
   }
 }
 
