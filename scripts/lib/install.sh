@@ -35,11 +35,36 @@ install_packages() {
     warn "could not install them; ask an administrator to run: apt-get install ${missing[*]}"
 }
 
+is_recent_python() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
+
+# Prints a Python that is recent enough for test/requirements.txt. Ubuntu 22.04's python3 is not.
+find_recent_python() {
+  local python
+  for python in python3 python3.{14,13,12,11}; do
+    if is_recent_python "$python"; then echo "$python" && return; fi
+  done
+  return 1
+}
+
+# For the start of a script that will need test/requirements.txt, so that it fails before it builds.
+require_recent_python() {
+  if [[ -x $VENV/bin/python ]]; then
+    is_recent_python "$VENV/bin/python" ||
+      refuse "the tests need Python 3.11 or later, and $VENV has an older one. Install a later one, and remove that folder"
+  else
+    has_command python3 || install_packages python3-venv
+    find_recent_python >/dev/null ||
+      refuse "the tests need Python 3.11 or later. Install it with its venv module; on Ubuntu 22.04 that is python3.11-venv"
+  fi
+}
+
 make_venv() {
   "$VENV/bin/python" -c 'import pip' 2>/dev/null && return 0
   may_install || die "$VENV is missing and DSTRAIN_INSTALL is 0"
-  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-  python3 -m venv --clear "$VENV" || die "cannot create a Python environment in $VENV"
+  local python
+  python=$(find_recent_python) || python=python3 # LibTorch alone comes with any.
+  "$python" -c 'import ensurepip' 2>/dev/null || install_packages "$python-venv"
+  "$python" -m venv --clear "$VENV" || die "cannot create a Python environment in $VENV"
 }
 
 pip_install() { "$VENV/bin/python" -m pip install --disable-pip-version-check "$@" >&2; }

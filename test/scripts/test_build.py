@@ -58,3 +58,9 @@ def test_only_what_is_missing_is_installed(project):
     assert apt_log.read_text().splitlines()[-1].endswith("--no-install-recommends libxxhash-dev")
     assert (apt_log.parent / "pip.log").read_text() == "torch==2.11.0\n"
     assert configured_torch(project) == str(torch)
+
+
+def test_a_python_that_is_too_old_for_the_tests_is_refused_before_anything_is_built(project):
+    stand_in(project, ".cache/dstrain/venv/bin/python", "exit 1")
+    assert "Python 3.11" in project.run("test", status=2)
+    assert not (project.folder / "build").exists()
