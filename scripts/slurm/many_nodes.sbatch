@@ -19,5 +19,5 @@
 # Load modules here. Where nodes have several networks, name the fast one, as with NCCL_SOCKET_IFNAME or NCCL_IB_HCA.
 
 # SLURM runs a copy of this file, so dstrain-slurm is looked for beside the original, and then on PATH.
-original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p' | head -n 1)
 PATH=$(dirname "${original%%.sbatch*}"):$PATH exec dstrain-slurm "$@"

@@ -18,5 +18,5 @@
 # Load modules here.
 
 # SLURM runs a copy of this file, so dstrain-slurm is looked for beside the original, and then on PATH.
-original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p' | head -n 1)
 PATH=$(dirname "${original%%.sbatch*}"):$PATH exec dstrain-slurm "$@"
