@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <functional>
 #include <sstream>
 
 #include "base/log.h"
@@ -28,7 +29,17 @@ std::string version() {
   return text;
 }
 
-void run(const comm::World& world, int argc, char** argv) {
+/// What the command line asks for. It is read before MPI starts, since most commands can do without.
+struct Command {
+  std::function<void(const comm::World&)> run;
+  bool needs_all_ranks = false;
+};
+
+Command refusal(const InputError& error) {
+  return {[error](const comm::World& /*world*/) { throw error; }};
+}
+
+Command parse(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Trains a model from a DeepSpeed config: alone, or as one of the ranks of mpirun or srun.",
                "dstrain");
@@ -122,28 +133,34 @@ void run(const comm::World& world, int argc, char** argv) {
   } catch (const CLI::Success& answer) {
     std::ostringstream text;
     app.exit(answer, text, text);
-    return print(world, text.str());
+    return {[answer = text.str()](const comm::World& world) { print(world, answer); }};
   } catch (const CLI::ParseError& error) {
-    throw InputError("{}. See dstrain --help", error.what());
+    return refusal(InputError("{}. See dstrain --help", error.what()));
   }
 
-  if (listing->parsed()) return list_models(world);
-  if (describing->parsed()) return print_schema(world, arguments);
-  if (exporting->parsed()) return export_model(world, arguments);
-  if (reporting->parsed()) return report(world, arguments);
+  using Action = void(const comm::World&, const Arguments&);
+  const auto on_any_rank = [&](Action* action) {
+    return Command{[action, arguments](const comm::World& world) { action(world, arguments); }};
+  };
+  const auto on_all_ranks = [&](Action* action) { return Command{on_any_rank(action).run, true}; };
+  if (listing->parsed()) return {list_models};
+  if (describing->parsed()) return on_any_rank(print_schema);
+  if (exporting->parsed()) return on_any_rank(export_model);
+  if (reporting->parsed()) return on_any_rank(report);
   if (arguments.request.files.empty() && arguments.request.overrides.empty() && !arguments.checkpoint) {
-    if (predicting->parsed()) throw InputError("no model was given. Name a run or its model with --model");
-    throw InputError("no config was given. Try dstrain --config {}, or see dstrain --help",
-                     shipped("configs/quickstart.json"));
+    if (predicting->parsed())
+      return refusal(InputError("no model was given. Name a run or its model with --model"));
+    return refusal(InputError("no config was given. Try dstrain --config {}, or see dstrain --help",
+                              shipped("configs/quickstart.json")));
   }
-  if (checking->parsed()) return check(world, arguments);
-  if (planning->parsed()) return show_plan(world, arguments);
-  if (preparing->parsed()) return prepare(world, arguments);
-  if (evaluating->parsed()) return eval(world, arguments);
-  if (predicting->parsed()) return predict(world, arguments);
-  if (combining->parsed()) return run_matrix(world, arguments);
-  if (verifying->parsed()) return verify(world, arguments);
-  train(world, arguments);
+  if (checking->parsed()) return on_any_rank(check);
+  if (planning->parsed()) return on_any_rank(show_plan);
+  if (preparing->parsed()) return on_any_rank(prepare);
+  if (evaluating->parsed()) return on_all_ranks(eval);
+  if (predicting->parsed()) return on_any_rank(predict);
+  if (combining->parsed()) return on_all_ranks(run_matrix);
+  if (verifying->parsed()) return on_all_ranks(verify);
+  return on_all_ranks(train);
 }
 
 }  // namespace
@@ -154,9 +171,10 @@ int main(int argc, char** argv) {
   // A closed log must not end a run, and a file-size limit must end it with a message.
   for (const int signal : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(signal, SIG_IGN));
   try {
-    const comm::World world;
+    const app::Command command = app::parse(argc, argv);
+    const comm::World world(command.needs_all_ranks);
     try {
-      app::run(world, argc, argv);
+      command.run(world);
     } catch (...) {
       world.fail(comm::current_error());
     }

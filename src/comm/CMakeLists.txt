@@ -1,5 +1,5 @@
 # The watchdog's parts that know nothing of tensors or MPI.
-dstrain_library(heartbeat SOURCES activity.cpp judge.cpp link.cpp sockets.cpp start_deadline.cpp USES dstrain_base)
+dstrain_library(heartbeat SOURCES activity.cpp judge.cpp launcher.cpp link.cpp sockets.cpp start_deadline.cpp USES dstrain_base)
 
 dstrain_library(comm TORCH
   SOURCES collective_log.cpp cpu_allocator.cpp cpu_device.cpp device.cpp group.cpp mpi_calls.cpp mpi_group.cpp placement.cpp

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "comm/launcher.h"
 #include "comm/memory.h"
 #include "comm/mpi_calls.h"
 #include "comm/start_deadline.h"
@@ -23,14 +24,6 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view kGpuExhausted = "the GPU is out of memory";
 constexpr std::string_view kHostExhausted = "the host is out of memory";
-
-bool was_launched() {
-  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
-  if (std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}, is_set)) return true;
-  // srun with no PMI plugin: MPI_Init will explain. Training as so many separate jobs would be far worse.
-  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-  return tasks != nullptr && std::string_view(tasks) != "1";
-}
 
 std::string host_name() {
   std::array<char, 256> name{};
@@ -48,13 +41,23 @@ struct World::Communicators {
   std::array<std::int64_t, 2> extremes{};  ///< Of `all_failed_at`. MPI keeps it if the call times out.
   double timeout_s = mpi::kForever;
   std::unique_ptr<Watchdog> watchdog;  ///< Null for one rank, or if it was turned off.
+
+  /// Waits for the operation that `start` begins.
+  static void finish(const World& world, activity::Patience& patience,
+                     const std::function<int(MPI_Request*)>& start) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    mpi::call([&] { return start(&request); });
+    // Not thrown, because MPI still holds the caller's buffers.
+    if (!mpi::finish({&request, 1}, patience)) world.fail(patience.error());
+  }
 };
 
 World::World(Alone /*tag*/) : host_(host_name()) {}
 
-World::World() : World(Alone{}) {
+World::World(bool needs_all_ranks) : World(Alone{}) {
   is_whole_job_ = true;
-  if (!was_launched()) return;
+  const Launcher launcher;
+  if (!(needs_all_ranks ? launcher.may_have_peers() : launcher.serves_mpi())) return;
   const StartDeadline deadline(host_);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
@@ -72,6 +75,7 @@ World::World() : World(Alone{}) {
   }
   if (!leads()) log::mute();
   try {
+    launcher.check_world_size(size_);
     if (size_ > 1) communicators_->watchdog = Watchdog::start(*this);
   } catch (...) {
     fail(current_error());
@@ -107,21 +111,15 @@ std::vector<std::string> World::all_gather(const std::string& bytes) const {
   MPI_Comm control = communicators_->control;
   activity::note_collective(Collective::kMessage);
   activity::Patience patience(communicators_->timeout_s);
-  const auto finish = [&](const std::function<int(MPI_Request*)>& start) {
-    MPI_Request request = MPI_REQUEST_NULL;
-    mpi::call([&] { return start(&request); });
-    // Not thrown, because MPI still holds the buffers on this stack.
-    if (!mpi::finish({&request, 1}, patience)) fail(patience.error());
-  };
   const int own_size = mpi::count(std::ssize(bytes));
   std::vector<int> sizes(size_);
-  finish([&](MPI_Request* request) {
+  Communicators::finish(*this, patience, [&](MPI_Request* request) {
     return MPI_Iallgather(&own_size, 1, MPI_INT, sizes.data(), 1, MPI_INT, control, request);
   });
   std::string joined(mpi::count(std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0})), '\0');
   std::vector<int> offsets(size_);
   std::exclusive_scan(sizes.begin(), sizes.end(), offsets.begin(), 0);
-  finish([&](MPI_Request* request) {
+  Communicators::finish(*this, patience, [&](MPI_Request* request) {
     return MPI_Iallgatherv(bytes.data(), own_size, MPI_BYTE, joined.data(), sizes.data(), offsets.data(),
                            MPI_BYTE, control, request);
   });
@@ -133,6 +131,32 @@ std::vector<std::string> World::all_gather(const std::string& bytes) const {
 std::string World::broadcast(std::string bytes) const {
   if (!leads()) bytes.clear();
   return all_gather(bytes).front();
+}
+
+void World::send(int to, std::span<const std::byte> bytes) const {
+  MPI_Comm control = communicators_->control;
+  activity::Patience patience(communicators_->timeout_s);
+  const int size = mpi::count(std::ssize(bytes));
+  Communicators::finish(*this, patience, [&](MPI_Request* request) {
+    return MPI_Isend(&size, 1, MPI_INT, to, 0, control, request);
+  });
+  Communicators::finish(*this, patience, [&](MPI_Request* request) {
+    return MPI_Isend(bytes.data(), size, MPI_BYTE, to, 0, control, request);
+  });
+}
+
+std::string World::receive(int from) const {
+  MPI_Comm control = communicators_->control;
+  activity::Patience patience(communicators_->timeout_s);
+  int size = 0;
+  Communicators::finish(*this, patience, [&](MPI_Request* request) {
+    return MPI_Irecv(&size, 1, MPI_INT, from, 0, control, request);
+  });
+  std::string bytes(size, '\0');
+  Communicators::finish(*this, patience, [&](MPI_Request* request) {
+    return MPI_Irecv(bytes.data(), size, MPI_BYTE, from, 0, control, request);
+  });
+  return bytes;
 }
 
 void World::together(const std::function<void()>& action) const {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,9 @@ class AgreedError : public Error {
 /// make each call.
 class World {
  public:
-  World();
+  /// A command that `needs_all_ranks` starts MPI under any launcher. Others only share their work or their
+  /// output, and run alone where starting MPI might fail.
+  explicit World(bool needs_all_ranks = true);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
@@ -47,6 +50,10 @@ class World {
   [[nodiscard]] std::vector<std::string> all_gather(const std::string& bytes) const;
   /// The leader's `bytes`.
   [[nodiscard]] std::string broadcast(std::string bytes) const;
+
+  /// Between two ranks, which must make the matching calls in the same order.
+  void send(int to, std::span<const std::byte> bytes) const;
+  [[nodiscard]] std::string receive(int from) const;
 
   /// Runs `action`. If it throws on any rank, all ranks throw the error of the first that did, as an
   /// AgreedError.
