@@ -1,6 +1,6 @@
 #include "base/log.h"
 #include "commands.h"
-#include "engine/job.h"
+#include "engine/run_search.h"
 #include "matrix/section.h"
 
 namespace dstrain::app {
@@ -15,10 +15,9 @@ void check(const comm::World& world, const Arguments& arguments) {
     print(world, arguments.json ? shown.to_json() : shown.describe());
   };
   if (arguments.inputs) {
-    const engine::Job job(world, std::move(settings), engine::Job::Purpose::kTrain,
-                          cache_request(request, data::CacheUse::kInspect));
-    show(job.settings());
+    show(engine::open_run(world, settings, cache_request(request, data::CacheUse::kInspect)).job->settings());
   } else {
+    engine::guess_folder(world, settings);
     show(settings);
   }
 }

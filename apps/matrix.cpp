@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "commands.h"
 #include "config/report.h"
+#include "engine/scratch.h"
 #include "matrix/outcome.h"
-#include "matrix/scratch.h"
 #include "matrix/section.h"
 #include "models/registry.h"
 
@@ -157,7 +157,7 @@ class Matrix {
   const comm::World& world_;
   std::vector<matrix::Row> rows_;
   matrix::Options options_;
-  matrix::Scratch scratch_;
+  engine::Scratch scratch_;
   std::vector<Outcome> outcomes_;
   std::vector<std::optional<config::Config>> previews_;
   std::map<std::size_t, Trial> references_;  ///< By the index of their row.

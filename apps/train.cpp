@@ -32,12 +32,10 @@ void catch_signals_if_training(int argc, char** argv, char** /*environment*/) {
 void train(const comm::World& world, const Arguments& arguments) {
   config::Request request = arguments.request;
   request.ranks = world.size();
-  config::Settings settings = load_settings(world, request);
+  const config::Settings settings = load_settings(world, request);
   zero::may_save(settings.config()) ? engine::catch_stop_signals() : engine::release_stop_signals();
   for (const std::string& note : settings.notes()) log::info("{}", note);
-  engine::Job job(world, std::move(settings), engine::Job::Purpose::kTrain,
-                  cache_request(request, data::CacheUse::kRun));
-  engine::train(world, job);
+  engine::train(world, engine::open_run(world, settings, cache_request(request, data::CacheUse::kRun)));
 }
 
 }  // namespace dstrain::app

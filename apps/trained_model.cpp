@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "config/layers.h"
 #include "engine/intact.h"
+#include "engine/run_search.h"
 #include "models/registry.h"
 #include "monitor/run_folder.h"
 
@@ -35,9 +36,11 @@ std::optional<fs::path> trained_model(const comm::World& world, const Arguments&
     });
     return weights_of_run(world, named).value_or(named);
   }
-  config::Config config;
-  world.together([&] { config = config::Settings(arguments.request, models::catalog()).config(); });
-  const fs::path& run = config.train.output_dir;
+  std::optional<config::Settings> settings;
+  world.together([&] { settings.emplace(arguments.request, models::catalog()); });
+  const config::Config& config = settings->config();
+  const fs::path run =
+      engine::locate_run(world, *settings, cache_request(arguments.request, data::CacheUse::kInspect));
   if (std::optional<fs::path> weights = weights_of_run(world, run)) return weights;
   if (config.model.pretrained) {
     log::warn("{} holds no model, so model.pretrained is used, {}. Name another with --checkpoint",

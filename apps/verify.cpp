@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "commands.h"
 #include "config/report.h"
+#include "engine/scratch.h"
 #include "matrix/comparison.h"
-#include "matrix/scratch.h"
 #include "matrix/section.h"
 
 namespace dstrain::app {
@@ -86,7 +86,7 @@ void verify(const comm::World& world, const Arguments& arguments) {
   matrix::Options options;
   world.together([&] { options = matrix::read_options(request); });
 
-  const matrix::Scratch scratch(world);
+  const engine::Scratch scratch(world);
   log::info("making {} updates as configured, on {} rank{}", options.updates, world.size(),
             world.size() == 1 ? "" : "s");
   Trial configured = matrix::run_trial(world, request, options.updates, scratch.path() / "configured");

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/units.h"
 #include "checkpoint/safetensors_header.h"
 
 namespace dstrain::checkpoint {
@@ -17,7 +18,6 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kFormat = "dstrain checkpoint";
 constexpr std::string_view kChecksumKey = R"("checksum":)";
 constexpr std::int64_t kMostRanks = 1 << 20;
 constexpr std::int64_t kMostMoments = 16;
@@ -41,6 +41,8 @@ constexpr auto kReals = std::to_array<std::pair<const char*, double RunState::*>
     {"highest_lr", &RunState::highest_lr},
 });
 constexpr const char* kFrozenVariance = "frozen_variance";
+constexpr const char* kFirstLoss = "first_loss";
+constexpr const char* kBlownUp = "blown_up_in_a_row";
 
 std::string hex(std::uint64_t value) { return fmt::format("{:016x}", value); }
 
@@ -69,7 +71,7 @@ class Document {
     text_ = read_file(path_, kMaxHeaderBytes);
     if (is_shallow(text_)) root_ = json::parse(text_, nullptr, /*allow_exceptions=*/false);
     if (!root_.is_object()) refuse("the JSON is damaged or cut short");
-    if (text(root_, "format") != kFormat) refuse("it is not the manifest of a dstrain checkpoint");
+    if (text(root_, "format") != kFormatName) refuse("it is not the manifest of a dstrain checkpoint");
     version_ = whole(root_, "format_version", 1, kMostCounted);
   }
 
@@ -154,6 +156,9 @@ class Document {
     }
     if (object.contains(kFrozenVariance))
       state.frozen_variance = field(object, kFrozenVariance, json::value_t::boolean).get<bool>();
+    if (object.contains(kFirstLoss))
+      state.first_loss = field(object, kFirstLoss, json::value_t::number_float).get<double>();
+    if (object.contains(kBlownUp)) state.blown_up_in_a_row = whole(object, kBlownUp, 0, state.step);
     if (state.loss_scale <= 0 || state.loss_scale > std::numeric_limits<float>::max())
       refuse_value("loss_scale");
     if (state.updates + state.skipped_in_a_row > state.step ||
@@ -251,6 +256,8 @@ std::string to_json(const Manifest& manifest) {
   for (const auto& [key, member] : kCounters) state[key] = manifest.state.*member;
   for (const auto& [key, member] : kReals) state[key] = manifest.state.*member;
   if (manifest.state.frozen_variance) state[kFrozenVariance] = true;
+  if (manifest.state.first_loss != 0) state[kFirstLoss] = manifest.state.first_loss;
+  if (manifest.state.blown_up_in_a_row > 0) state[kBlownUp] = manifest.state.blown_up_in_a_row;
   std::vector<std::string> tensors;
   tensors.reserve(manifest.tensors.size());
   for (const auto& [name, shape, has_moments, cut] : manifest.tensors) {
@@ -283,10 +290,21 @@ std::string to_json(const Manifest& manifest) {
 "shared": {},
 "files": {{{}}},
 )",
-                  kFormat, kFormatVersion, state.dump(), hex(manifest.data_fingerprint), manifest.ranks,
+                  kFormatName, kFormatVersion, state.dump(), hex(manifest.data_fingerprint), manifest.ranks,
                   manifest.ep_size, json(manifest.optimizer).dump(), json(manifest.moments).dump(),
                   in_lines(tensors), json(manifest.extra_parts).dump(), in_lines(files));
   return body + seal_of(body);
+}
+
+void refuse_oversized(const Manifest& manifest) {
+  constexpr std::int64_t kBytesPerFile = 96;
+  constexpr std::int64_t kOtherFiles = 256;
+  if (std::ssize(to_json(manifest)) + (manifest.ranks + kOtherFiles) * kBytesPerFile <= kMaxHeaderBytes)
+    return;
+  throw InputError(
+      "the model has {} tensors, and a checkpoint's list of them would exceed the limit of {}. Use fewer "
+      "layers or experts, or do without checkpoints: --set train.save_every=0",
+      format_count(std::ssize(manifest.tensors)), format_bytes(kMaxHeaderBytes));
 }
 
 Manifest read_manifest(const fs::path& folder) { return Document(folder).manifest(); }

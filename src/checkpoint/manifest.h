@@ -14,6 +14,7 @@
 /// What a checkpoint says of itself. docs/checkpoints.md has the format.
 namespace dstrain::checkpoint {
 
+inline constexpr std::string_view kFormatName = "dstrain checkpoint";
 inline constexpr std::int64_t kFormatVersion = 1;
 inline constexpr std::string_view kManifestFile = "manifest.json";
 inline constexpr std::string_view kRunConfigFile = "config.resolved.json";
@@ -79,6 +80,8 @@ struct RunState {
   double highest_lr = 0;  ///< Among the updates applied.
   /// Whether signs have gone into the momentum, whose noise the variance knows nothing of.
   bool frozen_variance = false;
+  double first_loss = 0;  ///< The first that was finite; 0 if that is not known.
+  std::int64_t blown_up_in_a_row = 0;
 
   bool operator==(const RunState&) const = default;
 };
@@ -98,6 +101,9 @@ struct Manifest {
 };
 
 std::string to_json(const Manifest& manifest);
+
+/// Throws InputError if a checkpoint of this model on this many ranks could not be read back.
+void refuse_oversized(const Manifest& manifest);
 
 /// Checks the manifest in `folder` against its own checksum, and every number in it against the others, so
 /// that none can lead a reader astray. Throws InputError naming the file.

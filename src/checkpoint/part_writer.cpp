@@ -1,13 +1,23 @@
 #include "checkpoint/part_writer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "checkpoint/safetensors_header.h"
 
 namespace dstrain::checkpoint {
 
-PartWriter::PartWriter(const fs::path& path, std::span<const TensorSpec> tensors) : file_(path) {
+PartWriter::PartWriter(const fs::path& path, std::span<const TensorSpec> tensors)
+    : file_(std::in_place, path) {
+  begin(tensors);
+}
+
+PartWriter::PartWriter(std::span<const TensorSpec> tensors, Sink sink) : sink_(std::move(sink)) {
+  begin(tensors);
+}
+
+void PartWriter::begin(std::span<const TensorSpec> tensors) {
   const std::string header = make_safetensors_header(tensors);
   append(std::as_bytes(std::span(header)));
   for (const TensorSpec& tensor : tensors) elements_left_ += element_count(tensor.shape);
@@ -24,14 +34,14 @@ void PartWriter::append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const std::span<const std::byte> run = bytes.first(std::min(kAtOnce, bytes.size()));
     checksum_.add(run);
-    file_.write(run);
+    file_ ? file_->write(run) : sink_(run);
     bytes = bytes.subspan(run.size());
   }
 }
 
 FileSum PartWriter::commit() {
   DS_ASSERT(elements_left_ == 0);
-  file_.commit();
+  if (file_) file_->commit();
   return checksum_.sum();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <span>
 
 #include "checkpoint/checksum.h"
@@ -11,7 +13,11 @@ namespace dstrain::checkpoint {
 /// the file and the cause.
 class PartWriter {
  public:
+  using Sink = std::function<void(std::span<const std::byte>)>;
+
   PartWriter(const fs::path& path, std::span<const TensorSpec> tensors);
+  /// For a rank that cannot reach the file: `sink` gets its bytes, a megabyte at most at a time.
+  PartWriter(std::span<const TensorSpec> tensors, Sink sink);
 
   /// The next elements, in the order of `tensors`.
   void write(std::span<const float> values);
@@ -19,9 +25,13 @@ class PartWriter {
   FileSum commit();
 
  private:
+  void begin(std::span<const TensorSpec> tensors);
   void append(std::span<const std::byte> bytes);
 
-  AtomicFile file_;
+  // One or the other.
+  std::optional<AtomicFile> file_;
+  Sink sink_;
+
   Checksum checksum_;
   std::int64_t elements_left_ = 0;
 };

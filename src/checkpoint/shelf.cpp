@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "checkpoint/manifest.h"
 
 namespace dstrain::checkpoint {
 namespace {
@@ -28,6 +29,53 @@ void rename_durably(const fs::path& from, const fs::path& to) {
   flush_folder(to.parent_path());
 }
 
+bool is_part(const std::string& name) {
+  return name.size() == part_file(0).size() && name.starts_with("part-") && name.ends_with(".safetensors");
+}
+
+/// Whether `folder` has anything of a checkpoint. One that cannot be listed may.
+bool has_trace_of_checkpoint(const fs::path& folder) {
+  std::error_code error;
+  if (fs::exists(folder / part_file(0), error)) return true;
+  if (!fs::is_directory(folder, error)) return fs::is_symlink(folder, error);
+  if (std::ranges::any_of(names_in(folder, error), is_part) || error) return true;
+  std::string start(4096, '\0');
+  std::ifstream(folder / kManifestFile).read(start.data(), std::ssize(start));
+  return start.find(kFormatName) != std::string::npos;
+}
+
+/// The files that the manifest in `folder` lists and that the user has not changed, and last the manifest.
+/// Parts are too large to compare at every save. None if the manifest cannot be read.
+std::optional<std::vector<std::string>> recorded_files(const fs::path& folder) {
+  try {
+    std::vector<std::string> names;
+    for (const auto& [name, sum] : read_manifest(folder).files) {
+      if (is_as_written(folder / name, is_part(name) ? Written() : sum)) names.push_back(name);
+    }
+    names.emplace_back(kManifestFile);
+    return names;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+bool holds_only(const fs::path& folder, const std::vector<std::string>& names) {
+  std::error_code error;
+  return names_in(folder, error).size() == names.size();
+}
+
+// On NFS a folder cannot go while any host has one of its files open.
+void remove_recorded(const fs::path& folder) {
+  std::error_code error;
+  if (fs::is_symlink(folder, error)) return;
+  for (const std::string& name : recorded_files(folder).value_or(std::vector<std::string>())) {
+    if (!fs::remove(folder / name, error)) return;
+  }
+  if (fs::is_directory(folder, error)) fs::remove(folder, error);
+}
+
+std::string name_in_run(const fs::path& checkpoint) { return Shelf::kName / checkpoint.filename(); }
+
 }  // namespace
 
 fs::path Shelf::path_of(std::int64_t step) const { return folder_ / fmt::format("{}{}", kStep, step); }
@@ -36,7 +84,7 @@ fs::path Shelf::draft_of(std::int64_t step, std::string_view launch) const {
   return folder_ / fmt::format("{}{}-{}", kDraft, step, launch);
 }
 
-std::vector<std::int64_t> Shelf::steps() const {
+std::vector<std::int64_t> Shelf::named_steps() const {
   std::error_code error;
   std::vector<std::int64_t> steps;
   for (const std::string& name : names_in(folder_, error)) {
@@ -51,37 +99,82 @@ std::vector<std::int64_t> Shelf::steps() const {
   return steps;
 }
 
-void Shelf::publish(std::int64_t step, std::string_view launch) const {
-  rename_durably(draft_of(step, launch), path_of(step));
-  if (step > 0) std::ofstream(record_of_use()).close();  // The checkpoint is good even if this fails.
+std::vector<std::int64_t> Shelf::steps() const {
+  std::vector<std::int64_t> steps = named_steps();
+  std::erase_if(steps, [&](std::int64_t step) { return !has_trace_of_checkpoint(path_of(step)); });
+  return steps;
 }
 
-bool Shelf::has_been_used() const {
-  std::error_code absent;
-  return fs::exists(record_of_use(), absent);
+std::optional<fs::path> Shelf::find_foreign() const {
+  for (const std::int64_t step : named_steps()) {
+    if (!has_trace_of_checkpoint(path_of(step))) return path_of(step);
+  }
+  return std::nullopt;
 }
 
-void Shelf::forget_use() const {
+void Shelf::publish(std::int64_t step, std::string_view launch, Inventory& inventory) const {
   std::error_code absent;
-  fs::remove(record_of_use(), absent);
+  if (!fs::exists(fs::symlink_status(path_of(step), absent)))
+    return rename_durably(draft_of(step, launch), path_of(step));
+  inventory.apply(publication(step, launch));
+}
+
+Inventory::Change Shelf::publication(std::int64_t step, std::string_view launch) const {
+  const fs::path draft = draft_of(step, launch);
+  const std::optional<std::vector<std::string>> names = recorded_files(draft);
+  if (!names) throw SystemError("cannot read back {}", (draft / kManifestFile).string());
+  Inventory::Change change;
+  for (const std::string& name : *names) {
+    change.moves.push_back({name_in_run(draft) + "/" + name, name_in_run(path_of(step)) + "/" + name,
+                            Inventory::Kind::kUnlisted});
+  }
+  return change;
+}
+
+Inventory::Change Shelf::removal(std::int64_t step) const {
+  const std::string folder = name_in_run(path_of(step)) + "/";
+  Inventory::Change change{.removals = {{folder, std::nullopt}}};
+  for (const std::string& name : recorded_files(path_of(step)).value_or(std::vector<std::string>()))
+    change.removals[folder + name] = std::nullopt;
+  return change;
 }
 
 void Shelf::set_aside(std::int64_t step, std::string_view label) const {
-  const fs::path aside = folder_ / fmt::format("{}-{}{}", label, kStep, step);
-  std::error_code reported_by_rename;
-  fs::remove_all(aside, reported_by_rename);
-  rename_durably(path_of(step), aside);
+  const fs::path from = path_of(step);
+  const fs::path wanted = folder_ / fmt::format("{}-{}{}", label, kStep, step);
+  remove_recorded(wanted);
+  fs::path aside = wanted;
+  for (int number = 2; fs::exists(fs::symlink_status(aside)); ++number)
+    aside = fmt::format("{}-{}", wanted.string(), number);
+  // Without a manifest there is no telling which files are the user's, so all go along.
+  if (!is_removable(step)) return rename_durably(from, aside);
+  std::vector<std::string> names;
+  for (const auto& [name, sum] : read_manifest(from).files) {
+    if (fs::exists(from / name)) names.push_back(name);
+  }
+  names.emplace_back(kManifestFile);
+  if (holds_only(from, names)) return rename_durably(from, aside);
+  fs::create_directory(aside);
+  for (const std::string& name : names) rename_durably(from / name, aside / name);
+}
+
+bool Shelf::is_removable(std::int64_t step) const {
+  std::error_code absent;
+  const fs::file_status status = fs::symlink_status(path_of(step), absent);
+  return fs::is_directory(status) && (status.permissions() & fs::perms::owner_write) != fs::perms::none &&
+         recorded_files(path_of(step)).has_value();
 }
 
 void Shelf::withdraw(std::int64_t step) const {
+  const std::optional<std::vector<std::string>> names = recorded_files(path_of(step));
+  if (!names || !holds_only(path_of(step), *names)) return remove_recorded(path_of(step));
   rename_durably(path_of(step), draft_of(step, fmt::format("{:08x}", std::random_device()())));
 }
 
-// On NFS a folder cannot go while any host has one of its files open.
 void Shelf::remove_drafts() const {
   std::error_code ignored;
   for (const std::string& name : names_in(folder_, ignored)) {
-    if (name.starts_with(kDraft)) fs::remove_all(folder_ / name, ignored);
+    if (name.starts_with(kDraft)) remove_recorded(folder_ / name);
   }
 }
 

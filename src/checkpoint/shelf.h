@@ -7,40 +7,51 @@
 #include <vector>
 
 #include "base/files.h"
+#include "checkpoint/inventory.h"
 
 namespace dstrain::checkpoint {
 
 /// A run's checkpoints folder. A checkpoint gets the name step-N by one rename, once all of it is on the
 /// disk, and loses it by one rename before any of it is removed. So a crash at any point leaves only whole
-/// checkpoints under that name. Whatever else is in the folder is left alone.
+/// checkpoints under that name.
+///
+/// A checkpoint's manifest is the record of its files, and no other file is removed. Where the user has put
+/// one into step-N, that folder stays, and the checkpoint's files come and go one by one.
 class Shelf {
  public:
-  explicit Shelf(const fs::path& run) : folder_(run / "checkpoints") {}
+  static constexpr std::string_view kName = "checkpoints";
+
+  explicit Shelf(const fs::path& run) : folder_(run / kName) {}
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   [[nodiscard]] fs::path path_of(std::int64_t step) const;
-  /// Newest first. Throws InputError if the folder is there but cannot be read: that is not an empty one.
+  /// Newest first, whole or damaged. Throws InputError if the folder is there but cannot be read: that is not
+  /// an empty one.
   [[nodiscard]] std::vector<std::int64_t> steps() const;
-
-  /// Whether the run has published trained weights here. The record lies beside the folder, and outlasts it.
-  [[nodiscard]] bool has_been_used() const;
-  /// For a run that is meant to start again.
-  void forget_use() const;
+  /// Something that is called step-N and has no trace of a checkpoint of dstrain's, if there is any.
+  [[nodiscard]] std::optional<fs::path> find_foreign() const;
 
   /// Where the ranks of `launch` write a checkpoint. Stragglers from a dead job have another place.
   [[nodiscard]] fs::path draft_of(std::int64_t step, std::string_view launch) const;
-  // These throw SystemError.
-  void publish(std::int64_t step, std::string_view launch) const;
+
+  // These throw SystemError. `inventory` is the run's.
+  void publish(std::int64_t step, std::string_view launch, Inventory& inventory) const;
   /// Renames a checkpoint to `label`-step-N, where nothing looks for it and nothing rotates it away.
   void set_aside(std::int64_t step, std::string_view label) const;
-  /// Makes it a draft again, for `remove_drafts`.
+  /// Whether a checkpoint has a manifest to remove it by, and the user has neither linked nor protected it.
+  [[nodiscard]] bool is_removable(std::int64_t step) const;
+  /// Makes a removable checkpoint a draft again, for `remove_drafts`.
   void withdraw(std::int64_t step) const;
-
-  /// Only while nothing is being written. A draft that will not go is tried again the next time.
+  /// Removes the drafts that have a manifest, while nothing is being written. The run's inventory has the
+  /// others. One that will not go is tried again the next time.
   void remove_drafts() const;
 
+  // The same as parts of a change of the run's inventory.
+  [[nodiscard]] Inventory::Change publication(std::int64_t step, std::string_view launch) const;
+  [[nodiscard]] Inventory::Change removal(std::int64_t step) const;
+
  private:
-  [[nodiscard]] fs::path record_of_use() const { return folder_.parent_path() / ".saved"; }
+  [[nodiscard]] std::vector<std::int64_t> named_steps() const;
 
   fs::path folder_;
 };

@@ -180,13 +180,13 @@ void add_job_keys(Table& t) {
   t.honoured("device", one_of("auto cuda gpu cpu"), "auto", "Where to train");
   t.honoured("deterministic", flag(), "false", "Make a GPU run repeatable bit for bit");
   t.honoured("output_dir", text(), "", "Where the run writes; else a folder under runs, named after the experiment");
-  t.honoured("resume", one_of("auto overwrite"), "auto", "auto continues the run in output_dir; overwrite replaces it");
+  t.honoured("resume", one_of("auto overwrite"), "auto", "auto continues the run in output_dir; overwrite replaces it once the new one has trained");
   t.honoured("timeout_s", positive(kMaxSeconds), "1800", "Seconds that a collective may wait");
   t.honoured("save_every", whole(0, kMaxSteps), "", "Steps between checkpoints; 0 turns checkpoints off");
-  t.honoured("save_every_s", real(0, kMaxSeconds), "1800",
-             "Seconds between checkpoints; 0, the default beside save_every, for none by time");
+  t.honoured("save_every_s", real(0, kMaxSeconds), "",
+             "Seconds between checkpoints; 0, the default beside save_every, for none by time. Else 100 times what a save costs, from 120 to 1800");
   t.honoured("keep_last", whole(0, kMaxSteps), "2", "How many of the newest checkpoints are kept; 0 for all");
-  t.honoured("keep_every", whole(0, kMaxSteps), "0", "Checkpoints at multiples of this step are kept too");
+  t.honoured("keep_every", whole(0, kMaxSteps), "0", "A checkpoint is written at each multiple of this step, and kept");
   t.experiment("init_from", text(), "", "A checkpoint whose weights and optimizer state start this run");
   t.honoured("stop_after_step", whole(0, kMaxSteps), "0", "Save and exit 0 after this step; 0 for never");
   t.honoured("time_limit_s", real(0, kMaxSeconds), "0", "Save and exit 75 after this long; 0 for no limit");
@@ -222,7 +222,8 @@ void add_step_keys(Table& t) {
   t.no_effect("use_data_before_expert_parallelism", flag(), "Consecutive ranks always share a set of experts");
   t.no_effect("zero_allow_untested_optimizer zero_force_ds_cpu_optimizer", flag(),
               "Lifts a check that dstrain does not need");
-  t.no_effect("graph_harvesting compile timers log_level vocabulary_size", anything(), "Tunes DeepSpeed's engine");
+  t.no_effect("graph_harvesting compile timers log_level vocabulary_size disable_python_gc", anything(), "Tunes DeepSpeed's engine");
+  t.honoured("deterministic_mode", flag(), "false", "DeepSpeed's name for train.deterministic").as_old_spelling();
   t.unsupported("gradient_allreduce_op", one_of("mean sum"), "mean", "gradients summed instead of averaged");
   t.unsupported("managed_gradient_accumulation", flag(), "true", "steps taken by the calling program");
   t.unsupported("dataloader_drop_last", flag(), "false", "dropping an epoch's last batch");
@@ -251,6 +252,7 @@ void add_precision_keys(Table& t) {
   t.experiment("param_dtype", dtype(), "", "States the precision; fp32 asks for ZeRO in full precision");
   t.experiment("grad_accum_dtype", dtype(), "fp32", "The dtype in which gradients add up");
   t.no_effect("buffer_dtype", dtype(), "BatchNorm statistics are always fp32");
+  t.unsupported("keep_in_fp32_modules", list(Rule::Count::kAny, text()), "[]", "computing chosen modules in fp32");
 
   t.section("");
   t.experiment("communication_data_type", dtype(), "", "The dtype in which gradients travel; else that of the weights");
@@ -287,9 +289,10 @@ void add_optimizer_keys(Table& t) {
       .only_for("Adam AdamW Lamb Adagrad Muon" + compressed);
   t.experiment("bias_correction", flag(), "true", "Correct the moments for starting at 0; false for the compressed optimizers")
       .only_for("Adam AdamW Lamb" + compressed);
-  t.experiment("adam_w_mode", flag(), "true", "The type Adam is AdamW, as in DeepSpeed, unless this is false").only_for("Adam AdamW");
-  t.honoured("torch_adam", flag(), "false", "PyTorch's default decay of 0.01 for decoupled Adam")
-      .only_for("Adam AdamW");
+  t.experiment("adam_w_mode", flag(), "true", "The type Adam is AdamW, as in DeepSpeed, unless this is false. Muon takes false only without weight decay")
+      .only_for("Adam AdamW Muon");
+  t.honoured("torch_adam", flag(), "false", "PyTorch's default decay of 0.01 for decoupled Adam; under Muon it changes nothing")
+      .only_for("Adam AdamW Muon");
   t.experiment("momentum", fraction(), "0", "Momentum; 0.95 for Muon").only_for("SGD Muon");
   t.experiment("dampening", real(0, 1), "0", "Share of the gradient left out of the momentum").only_for("SGD");
   t.experiment("nesterov", flag(), "false", "Nesterov momentum").only_for("SGD");
@@ -318,6 +321,8 @@ void add_optimizer_keys(Table& t) {
   t.no_effect("comm_backend_name", one_of("nccl mpi hccl compressed"), "The transport follows the device").only_for(compressed);
   t.no_effect("cuda_aware", flag(), "The transport follows the device").only_for(compressed);
   t.no_effect("set_grad_none foreach fused", flag(), "Picks one of PyTorch's implementations");
+  t.no_effect("fp32_optimizer_states", flag(), "Moments are always fp32, as the master weights are");
+  t.unsupported("per_head_muon", flag(), "false", "orthogonalising each attention head by itself").only_for("Muon");
   t.unsupported("amsgrad", flag(), "false", "AMSGrad");
   t.unsupported("maximize", flag(), "false", "gradient ascent");
   t.unsupported("max_grad_norm", real(0), "0", "clipping inside the optimizer (gradient_clipping does the job)");
@@ -381,8 +386,11 @@ void add_zero_keys(Table& t) {
   t.no_effect("reduce_bucket_size allgather_bucket_size", real(0), "A bucket is always one block");
   t.no_effect("contiguous_gradients reduce_scatter allgather_partitions use_multi_rank_bucket_allreduce "
               "round_robin_gradients ignore_unused_parameters memory_efficient_linear override_module_apply "
-              "legacy_stage1 log_trace_cache_warnings enable_sanity_checks save_muon_momentum_buffer_in_memory",
+              "legacy_stage1 log_trace_cache_warnings enable_sanity_checks save_muon_momentum_buffer_in_memory "
+              "parameter_alignment retain_gpu_grad_partition_until_step",
               flag(), "Tunes DeepSpeed's ZeRO");
+  t.no_effect("compute_grad_norm", flag(), "The norm is always computed, since it shows an overflow");
+  t.no_effect("reflow", block(), "Schedules DeepSpeed's offloaded optimizer");
   t.no_effect("load_from_fp32_weights elastic_checkpoint pipeline_loading_checkpoint", flag(),
               "Tunes DeepSpeed's checkpoints");
   for (const char* prefix : {"stage3_", ""}) {
@@ -466,7 +474,7 @@ void add_other_feature_keys(Table& t) {
   t.no_effect("number_checkpoints", number(), "Every block is recomputed, or none");
   t.no_output("profile", flag(), "false", "a profile of recomputation");
   t.section("checkpoint");
-  t.no_effect("tag_validation load_universal use_node_local_storage parallel_write", anything(),
+  t.no_effect("tag_validation load_universal use_node_local_storage parallel_write writer checkpoint_serialization", anything(),
               "Tunes DeepSpeed's checkpoints");
   t.section("");
   t.no_output("nebula datastates_ckpt", block(), "", "checkpoints through another engine");
@@ -478,7 +486,8 @@ void add_other_feature_keys(Table& t) {
   t.unsupported("sequence_parallel_size", whole(1), "1", "sequence parallelism");
   t.unsupported("progressive_layer_drop", block(), "", "dropping layers");
   t.unsupported("curriculum_learning data_efficiency", block(), "", "curriculum learning");
-  t.unsupported("compression_training weight_quantization eigenvalue", block(), "", "model compression");
+  t.unsupported("compression_training quantize_training weight_quantization eigenvalue", block(), "", "model compression");
+  t.unsupported("quantization", block(), "", "quantised matrix products");
   t.unsupported("elasticity", block(), "", "elastic batch sizes");
   t.unsupported("hybrid_engine", block(), "", "the hybrid engine");
 }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "config/parser.h"
 
 namespace dstrain::config {
@@ -25,7 +26,8 @@ std::optional<Node> remove(Node& object, std::string_view key) {
   return removed;
 }
 
-std::string expanded(std::string_view rest) {
+/// `room` is how many bytes the environment may still add to the config.
+std::string expanded(std::string_view rest, std::int64_t& room) {
   std::string text;
   while (!rest.empty()) {
     if (rest.starts_with("$${")) {
@@ -37,6 +39,8 @@ std::string expanded(std::string_view rest) {
       const std::string name(rest.substr(2, close - 2));
       const char* value = std::getenv(name.c_str());
       if (value == nullptr) throw InputError("the environment variable {} is not set. Export it", name);
+      room -= std::ssize(std::string_view(value));
+      if (room < 0) return text;
       text += value;
       rest.remove_prefix(close + 1);
     } else {
@@ -47,18 +51,28 @@ std::string expanded(std::string_view rest) {
   return text;
 }
 
-void expand_variables(Node& node, const std::string& path, Report& report) {
+void expand_variables(Node& node, const std::string& path, std::int64_t& room, Report& report) {
   for (Node& child : node.children) {
     expand_variables(child, path.empty() || child.name.empty() ? path + child.name : path + "." + child.name,
-                     report);
+                     room, report);
   }
-  if (!node.is(Kind::kText)) return;
+  if (!node.is(Kind::kText) || node.text.find("${") == std::string::npos) return;
   try {
-    node.text = expanded(node.text);
+    node.unexpanded = std::exchange(node.text, expanded(node.text, room));
   } catch (const InputError& problem) {
     report.error(node.place, fmt::format("{} is {}, but {}, or write $${{ for a literal ${{.", path,
                                          excerpt(node), problem.what()));
   }
+}
+
+void expand_variables(Node& node, const std::string& path, Report& report) {
+  std::int64_t room = kMaxFileBytes;
+  expand_variables(node, path, room, report);
+  if (room >= 0) return;
+  throw InputError(
+      "with its ${{NAME}}s filled in, the config is larger than the limit of {}. Name folders in place of "
+      "their files.",
+      format_bytes(kMaxFileBytes));
 }
 
 /// Respells what earlier DeepSpeed releases wrote. Done to each layer, so that old and new spellings merge.

@@ -2,16 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
+#include "config/quoting.h"
 
 namespace dstrain::config {
 namespace {
 
-std::string quote(const std::string& text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+/// Puts ${NAME} back where the environment's value stands.
+void conceal(Node& node) {
+  if (!node.unexpanded.empty()) node.text = node.unexpanded;
+  for (Node& child : node.children) conceal(child);
 }
 
 std::string indented(const Node& node, const std::string& margin) {
@@ -97,7 +99,9 @@ std::string to_lines(const Node& node) { return indented(node, ""); }
 
 std::string excerpt(const Node& node) {
   std::size_t length = 80;
-  std::string text = to_line(node);
+  Node shown = node;
+  conceal(shown);
+  std::string text = to_line(shown);
   if (text.size() <= length) return text;
   while ((static_cast<unsigned char>(text[length]) & 0xC0U) == 0x80U) --length;  // inside a UTF-8 character
   return text.substr(0, length) + "...";

@@ -20,6 +20,7 @@ struct Node {
   std::vector<Node> children;         ///< A list's items or an object's members, in order.
   std::string name;                   ///< The key, for a member of an object.
   std::string place;                  ///< "file:line" of the key, or "--set".
+  std::string unexpanded;  ///< A string as it was written, if it took a value from the environment.
 
   static Node of_flag(bool value);
   static Node of_whole(std::int64_t value);
@@ -47,7 +48,8 @@ std::string to_line(const Node& node);
 /// Strict JSON with a line for each member of an object.
 std::string to_lines(const Node& node);
 
-/// `to_line`, cut to a length that suits a message.
+/// `to_line`, cut to a length that suits a message. It shows ${NAME} and not its value, which may be a
+/// secret.
 std::string excerpt(const Node& node);
 
 }  // namespace dstrain::config

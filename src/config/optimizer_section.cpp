@@ -19,6 +19,7 @@ constexpr std::string_view kAdamLr = "optimizer.params.adam_lr";
 constexpr std::string_view kBetas = "optimizer.params.betas";
 constexpr std::string_view kEps = "optimizer.params.eps";
 constexpr std::string_view kMomentum = "optimizer.params.momentum";
+constexpr std::string_view kDecoupled = "optimizer.params.adam_w_mode";
 constexpr std::string_view kBiasCorrection = "optimizer.params.bias_correction";
 
 constexpr auto kTypes = std::to_array<std::pair<std::string_view, Type>>({
@@ -72,7 +73,6 @@ void read_moments(Values& values, Optimizer& optimizer) {
 }
 
 void read_adam(Values& values, const std::string& type, Optimizer& adam) {
-  constexpr std::string_view kDecoupled = "optimizer.params.adam_w_mode";
   read_moments(values, adam);
   if (type == "Adam") {
     adam.decoupled_decay = values.take(kDecoupled).flag;
@@ -128,6 +128,11 @@ void read_muon_rates(Values& values, Optimizer& muon) {
 
 void read_muon(Values& values, Optimizer& muon) {
   read_muon_rates(values, muon);
+  if (const Node* mode = values.given(kDecoupled); mode != nullptr && !mode->flag && muon.weight_decay != 0) {
+    values.refuse(kDecoupled,
+                  fmt::format("but dstrain does not support L2 decay under Muon. Remove it, or {}.",
+                              values.cite("optimizer.params.weight_decay")));
+  }
   muon.momentum = take_with_default(values, kMomentum, Node::of_real(0.95)).number;
   const Node betas{.kind = Node::Kind::kList, .children = {Node::of_real(0.9), Node::of_real(0.95)}};
   set_betas(take_with_default(values, kBetas, betas), muon);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "config/quoting.h"
 
 namespace dstrain::config {
 namespace {
@@ -51,6 +52,8 @@ class Parser {
 
   Node value(const std::string& path, int depth) {
     skip_blanks();
+    if (++value_count_ > kMaxValues)
+      fail(fmt::format("the config has more values than the limit of {}", kMaxValues));
     const std::string start = place();
     const char first = peek();
     Node node;
@@ -198,12 +201,12 @@ class Parser {
       }
       json += c;
     }
-    const auto parsed = nlohmann::json::parse(json + '"', nullptr, /*allow_exceptions=*/false);
-    if (!parsed.is_string()) {
+    const std::optional<std::string> parsed = unquote(json + '"');
+    if (!parsed) {
       fail(
           R"(a string holds a tab or a backslash that starts no JSON escape. Write \t for one, \\ for the other)");
     }
-    return parsed.get<std::string>();
+    return *parsed;
   }
 
   /// Hjson's string of several lines. It has no escapes. Each line loses the indent of the opening quotes,
@@ -259,6 +262,7 @@ class Parser {
   int line_ = 1;
   std::size_t line_start_ = 0;
   int key_count_ = 0;
+  int value_count_ = 0;
   std::string swallowed_;  ///< Explains the last bare string that took in a comma or a bracket.
 };
 
@@ -269,7 +273,8 @@ Node parse_config(std::string_view text, const std::string& source, Report& repo
 }
 
 Node parse_argument(std::string_view text, const std::string& place, Report& report) {
-  if (nlohmann::json::accept(text)) return Parser(text, place, /*has_lines=*/false, report).value("", 0);
+  if (nlohmann::json::accept(text) || unquote(text))
+    return Parser(text, place, /*has_lines=*/false, report).value("", 0);
   return {.kind = Kind::kText, .text = std::string(text), .place = place};
 }
 

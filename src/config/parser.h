@@ -9,9 +9,10 @@
 
 namespace dstrain::config {
 
-inline constexpr std::int64_t kMaxFileBytes = 1 << 20;
+inline constexpr std::int64_t kMaxFileBytes = 16 << 20;
 inline constexpr int kMaxNesting = 32;
 inline constexpr int kMaxKeys = 2000;
+inline constexpr int kMaxValues = 600'000;
 
 /// Parses a config: JSON with the leniency of Hjson, which is what DeepSpeed reads. The result is an object
 /// whose members are placed at "`source`:line". A repeated key is reported and its first value kept; a syntax

@@ -1,11 +1,8 @@
 #include "config/resolve.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "base/hash.h"
-#include "config/keys.h"
+#include "config/fingerprint.h"
 
 namespace dstrain::config {
 namespace {
@@ -19,18 +16,6 @@ void warn_of_tildes(Values& values) {
       values.warn(path, "where ~ is a folder of that name. For your home, write ${HOME}.");
     }
   }
-}
-
-/// Values at their default are left out, so that a release that adds a key keeps every run's folder.
-std::uint64_t fingerprint_of(const Decisions& decisions) {
-  std::string text;
-  for (const auto& [path, decision] : decisions) {
-    const Key& key = *find_key(path);
-    const std::string identity = decision.identity.empty() ? to_line(decision.value) : decision.identity;
-    if (key.defines_experiment && identity != to_line(key.fallback))
-      text += fmt::format("{}={}\n", path, identity);
-  }
-  return hash_text(text);
 }
 
 }  // namespace
@@ -52,19 +37,21 @@ Resolution resolve(const Inputs& inputs, Report& report) {
   config.optimizer = read_optimizer(values);
   config.compression = read_compression(values, config.optimizer, config.zero, config.train.steps);
   config.schedule = read_schedule(values, config.optimizer, config.train.steps, inputs.earlier);
-  config.checkpoints = read_checkpoints(values, inputs.ranks_share_folder);
+  config.checkpoints = read_checkpoints(values);
   config.gradient_clipping = values.take("gradient_clipping").number;
   config.steps_per_print = values.take("steps_per_print").integer();
   config.debug = read_debug(values, inputs.ranks);
 
-  const std::uint64_t fingerprint = inputs.fingerprint.value_or(fingerprint_of(values.decisions()));
-  const std::string folder =
-      fmt::format("runs/{}-{}-{:08x}", config.model.name, config.model.task, fingerprint >> 32U);
+  const Fingerprints fingerprints =
+      inputs.fingerprints ? *inputs.fingerprints : fingerprints_of(values.decisions());
+  const std::string folder = inputs.folder.value_or(default_folder(config.model, fingerprints.folder));
   config.train.output_dir = values.take_or("train.output_dir", Node::of_text(folder), "default").text;
   config.monitors = read_monitors(values, config.train);
   warn_of_tildes(values);
-  return {
-      .config = config, .decisions = values.decisions(), .notes = values.notes(), .fingerprint = fingerprint};
+  return {.config = config,
+          .decisions = values.decisions(),
+          .notes = values.notes(),
+          .fingerprints = fingerprints};
 }
 
 }  // namespace dstrain::config

@@ -22,18 +22,18 @@ struct Inputs {
   std::optional<EarlierRun> earlier;
   std::optional<Weights> weights;
   bool weights_have_tokenizer = true;
-  bool ranks_share_folder = true;
   std::optional<std::int64_t> training_samples;
   std::optional<std::int64_t> fitted_micro_batch;
-  /// The fingerprint from before launch, which names the run's folder whatever is learnt later.
-  std::optional<std::uint64_t> fingerprint;
+  std::optional<std::filesystem::path> folder;  ///< The default train.output_dir that was found or made.
+  /// Those from before launch, which stand for the run whatever is learnt later.
+  std::optional<Fingerprints> fingerprints;
 };
 
 struct Resolution {
   Config config;
   Decisions decisions;
   std::vector<std::string> notes;
-  std::uint64_t fingerprint = 0;
+  Fingerprints fingerprints;
 };
 
 /// Decides every honoured key. The result means nothing if `report` has errors.

@@ -61,7 +61,8 @@ std::optional<Node> coerce_one(const Rule& rule, const Node& value) {
       break;
     case Type::kText:  // A number has its spelling as text, so a folder may be called 2024.
       if (value.text.find('\0') != std::string::npos) break;
-      if (!value.text.empty() || (rule.or_empty && value.is(Kind::kText))) return Node::of_text(value.text);
+      if (!value.text.empty() || (rule.or_empty && value.is(Kind::kText)))
+        return Node{.kind = Kind::kText, .text = value.text, .unexpanded = value.unexpanded};
       break;
     case Type::kDType:
       if (auto name = meaning_of(value, kDTypeSpellings)) return Node::of_text(std::string(*name));

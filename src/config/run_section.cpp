@@ -32,6 +32,16 @@ std::int64_t read_steps(Values& values, const Batch& batch, std::optional<std::i
       .integer();
 }
 
+bool read_deterministic(Values& values) {
+  constexpr std::string_view kOwn = "train.deterministic";
+  constexpr std::string_view kDeepSpeeds = "deterministic_mode";
+  if (values.given(kDeepSpeeds) == nullptr) return values.take(kOwn).flag;
+  const Node asked = values.take(kDeepSpeeds);
+  const bool is_on = values.take_or(kOwn, asked, fmt::format("follows {}", kDeepSpeeds)).flag;
+  if (asked.flag && !is_on) values.warn(kDeepSpeeds, fmt::format("but {} shadows it.", values.cite(kOwn)));
+  return is_on;
+}
+
 /// By number, or by name with or without its SIG. 0 for none.
 int read_signal(Values& values) {
   const std::string asked = ascii_lower(values.take("debug.signal").text);
@@ -80,7 +90,7 @@ Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t>
       .seed = static_cast<std::uint64_t>(values.take("train.seed").integer()),
       .eval_every = values.take("train.eval_every").integer(),
       .eval_batch_size = values.take("train.eval_batch_size").integer(),
-      .deterministic = values.take("train.deterministic").flag,
+      .deterministic = read_deterministic(values),
       .overwrite = values.take("train.resume").text == "overwrite",
       .timeout_s = values.take("train.timeout_s").number,
       .stop_after_step = values.take("train.stop_after_step").integer(),
@@ -94,29 +104,28 @@ Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t>
   return train;
 }
 
-Checkpoints read_checkpoints(Values& values, bool ranks_share_folder) {
+Checkpoints read_checkpoints(Values& values) {
   constexpr std::string_view kSteps = "train.save_every";
   constexpr std::string_view kSeconds = "train.save_every_s";
-  if (!ranks_share_folder) {
-    values.derive(kSteps, Node::of_whole(0), "the ranks do not share train.output_dir");
-    return {.enabled = false};
-  }
   const std::optional<std::int64_t> steps = values.take(kSteps).whole;
-  if (steps == 0) {
-    if (const Node* seconds = values.given(kSeconds); seconds != nullptr && seconds->number > 0) {
+  // A run with checkpoints off still saves when it is told to stop, and rotates then.
+  Checkpoints checkpoints{.enabled = steps != 0,
+                          .every_steps = steps.value_or(0),
+                          .keep_last = values.take("train.keep_last").integer(),
+                          .keep_every = values.take("train.keep_every").integer()};
+  const Node* seconds = values.stated(kSeconds);
+  if (!checkpoints.enabled) {
+    if (seconds != nullptr && seconds->number > 0) {
       values.warn(kSeconds, fmt::format("but {} turns checkpoints off. To save by time alone, remove that.",
                                         values.cite(kSteps)));
     }
-    return {.enabled = false};
+  } else if (steps || seconds != nullptr) {
+    checkpoints.every_s = values.take_or(kSeconds, Node::of_whole(0), "train.save_every is given").number;
+  } else {
+    values.derive(kSeconds, Node::of_text("auto"), "by what a save costs");
+    checkpoints.every_s = kLongestSaveInterval;
   }
-  return {
-      .every_steps = steps.value_or(0),
-      .every_s = (steps ? values.take_or(kSeconds, Node::of_whole(0), "train.save_every is given")
-                        : values.take(kSeconds))
-                     .number,
-      .keep_last = values.take("train.keep_last").integer(),
-      .keep_every = values.take("train.keep_every").integer(),
-  };
+  return checkpoints;
 }
 
 Monitors read_monitors(Values& values, const Train& train) {

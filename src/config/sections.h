@@ -94,7 +94,7 @@ Schedule read_schedule(Values& values, const Optimizer& optimizer, std::int64_t 
 /// All but `output_dir`, which follows from the other sections.
 Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t> samples);
 
-Checkpoints read_checkpoints(Values& values, bool ranks_share_folder);
+Checkpoints read_checkpoints(Values& values);
 
 Monitors read_monitors(Values& values, const Train& train);
 

@@ -1,10 +1,13 @@
 #include "config/settings.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/units.h"
+#include "config/fingerprint.h"
 #include "config/keys.h"
 #include "config/layers.h"
 #include "config/parser.h"
@@ -14,8 +17,13 @@ namespace dstrain::config {
 namespace {
 
 constexpr std::int64_t kMaxRanks = 1'000'000;
+constexpr std::string_view kEpochs = "train.epochs";
 constexpr std::string_view kSteps = "train.max_steps";
 constexpr std::string_view kWarmupSteps = "scheduler.params.warmup_num_steps";
+constexpr std::string_view kSaveEvery = "train.save_every";
+constexpr std::string_view kSaveEverySeconds = "train.save_every_s";
+constexpr auto kSavingKeys =
+    std::to_array<std::string_view>({kSaveEvery, kSaveEverySeconds, "train.keep_last", "train.keep_every"});
 
 /// A list of one reads better as its item, and means the same.
 Node as_written(const Node& value) {
@@ -38,14 +46,33 @@ Node read_resolved(const fs::path& path) {
   Report report;
   Node root = parse_config(read_text_file(path, kMaxFileBytes), path.string(), report);
   report.throw_errors();
-  // A run too short for an automatic warm-up has none, which earlier releases saved as "auto".
-  if (const Node* warmup = root.find_path(kWarmupSteps);
-      warmup != nullptr && warmup->is_auto() && whole_in(root, kSteps)) {
-    Node none = Node::object();
-    none.add_path(kWarmupSteps, Node::of_whole(0));
-    merge(root, std::move(none));
-  }
   return root;
+}
+
+const Node& value_in(const Node& root, std::string_view path) {
+  const Node* value = root.find_path(path);
+  return value != nullptr ? *value : find_key(path)->fallback;
+}
+
+/// A long list of files is cut short, and a path never is.
+std::string shown(const Node& value) { return value.is(Node::Kind::kList) ? excerpt(value) : to_line(value); }
+
+std::int64_t count_values(const Node& node) {
+  std::int64_t count = 1;
+  for (const Node& child : node.children) count += count_values(child);
+  return count;
+}
+
+/// A run must be able to read back its own config, which several files and the environment may have made.
+void refuse_oversized(const Node& resolved, bool is_final) {
+  const std::int64_t for_launch = is_final ? 0 : 1 << 12;  // Room for what is filled in then.
+  if (std::ssize(to_lines(resolved)) + 4 * for_launch <= kMaxFileBytes &&
+      count_values(resolved) + for_launch <= kMaxValues)
+    return;
+  throw InputError(
+      "with its layers merged, the config is beyond the limit of {} or {} values. Name folders in place of "
+      "their files.",
+      format_bytes(kMaxFileBytes), format_count(kMaxValues));
 }
 
 DType precision_in(const Node& root) {
@@ -69,7 +96,7 @@ struct Settings::State {
     Resolution fresh = resolve(changed, report);
     report.throw_errors();
     inputs = std::move(changed);
-    inputs.fingerprint = fresh.fingerprint;
+    inputs.fingerprints = fresh.fingerprints;
     resolution = std::move(fresh);
     for (const std::string& warning : report.warnings()) {
       if (std::ranges::find(warnings, warning) == warnings.end()) warnings.push_back(warning);
@@ -114,8 +141,10 @@ Settings::Settings(const Request& request, const Catalog& catalog) : state_(std:
   Report report;
   Screened user = screen(load_layers(request.files, request.overrides, report), request.strict, report);
   state_->update({.user = std::move(user), .catalog = catalog, .ranks = request.ranks}, std::move(report));
+  refuse_oversized(state_->tree(), /*is_final=*/is_given(kWrittenFor));
 }
 
+Settings::Settings(const Settings& other) : state_(std::make_unique<State>(*other.state_)) {}
 Settings::Settings(Settings&& other) noexcept = default;
 Settings& Settings::operator=(Settings&& other) noexcept = default;
 Settings::~Settings() = default;
@@ -179,8 +208,7 @@ bool Settings::is_given(std::string_view key) const {
 
 bool Settings::is_left_open(std::string_view key) const {
   const auto decision = state_->resolution.decisions.find(key);
-  return decision != state_->resolution.decisions.end() &&
-         decision->second.source == Decision::Source::kLaunch;
+  return decision != state_->resolution.decisions.end() && decision->second.value.is_auto();
 }
 
 std::string Settings::origin_of(std::string_view key) const {
@@ -220,10 +248,47 @@ void Settings::do_without_weights_tokenizer() {
   state_->update(std::move(inputs));
 }
 
-void Settings::do_without_checkpoints() {
+const Fingerprints& Settings::fingerprints() const { return state_->resolution.fingerprints; }
+
+fs::path Settings::default_folder(std::uint64_t fingerprint) const {
+  return config::default_folder(config().model, fingerprint);
+}
+
+void Settings::use_folder(const fs::path& folder) {
   Inputs inputs = state_->inputs;
-  inputs.ranks_share_folder = false;
+  inputs.folder = folder;
   state_->update(std::move(inputs));
+}
+
+// A launch that turned checkpoints off does not bind the next, since saving again loses nothing.
+std::string saving_keys_of(const fs::path& earlier) {
+  const Node before = read_resolved(earlier);
+  Node kept = Node::object();
+  for (const std::string_view path : kSavingKeys) {
+    std::optional<Node> value = coerce(find_key(path)->rule, value_in(before, path));
+    if (value && (path != kSaveEvery || value->number > 0)) kept.add_path(path, std::move(*value));
+  }
+  return to_line(kept);
+}
+
+std::vector<std::string> Settings::keep_saving(const std::string& saving_keys) {
+  Report report;
+  const Node kept = parse_argument(saving_keys, "as the run was told", report);
+  Inputs inputs = state_->inputs;
+  const auto is_said = [&](std::string_view path) { return state_->inputs.user.values.contains(path); };
+  const Node now = state_->tree();
+  std::vector<std::string> lines;
+  for (const std::string_view path : kSavingKeys) {
+    const bool is_interval = path == kSaveEvery || path == kSaveEverySeconds;
+    const Node* value = kept.find_path(path);
+    if (value == nullptr || (is_interval ? is_said(kSaveEvery) || is_said(kSaveEverySeconds) : is_said(path)))
+      continue;
+    inputs.user.values.emplace(path, *value);
+    if (to_line(*value) != to_line(value_in(now, path)))
+      lines.push_back(fmt::format("{} stays {}, {}", path, to_line(*value), value->place));
+  }
+  state_->update(std::move(inputs));
+  return lines;
 }
 
 bool Settings::leaves_micro_batch_open() const {
@@ -248,7 +313,7 @@ void Settings::set_training_samples(std::int64_t count) {
 
 std::vector<std::string> Settings::differences_from(const fs::path& earlier,
                                                     std::optional<std::int64_t> steps_done,
-                                                    bool same_data) const {
+                                                    SameContent same) const {
   constexpr std::string_view kDecayEnd = "scheduler.params.total_num_steps";
   const Node before = read_resolved(earlier);
   const Node now = state_->tree();
@@ -256,21 +321,38 @@ std::vector<std::string> Settings::differences_from(const fs::path& earlier,
   const auto may_change = [&](const Key& key) {
     if (key.path == kSteps) return grows(kSteps) || (steps_done && config().train.steps >= *steps_done);
     if (key.path == kDecayEnd) return grows(kSteps) && grows(kDecayEnd);
-    if (key.path == "data.train" || key.path == "data.tokenizer") return same_data;
-    return !key.defines_experiment;
-  };
-  const auto value_in = [](const Node& root, const Key& key) {
-    const Node* value = root.find_path(key.path);
-    return to_line(value != nullptr ? *value : key.fallback);
+    const Input input = input_named_by(key.path);
+    if (input == Input::kNone) return !key.defines_experiment;
+    const Node& old_paths = value_in(before, key.path);
+    const Node& new_paths = value_in(now, key.path);
+    return with_plain_paths(old_paths) == with_plain_paths(new_paths) ||
+           (input == Input::kData ? same.data : same.weights && old_paths.kind == new_paths.kind);
   };
   std::vector<std::string> lines;
   for (const Key& key : all_keys()) {
-    const std::string old_value = value_in(before, key);
-    const std::string new_value = value_in(now, key);
-    if (old_value == new_value || may_change(key)) continue;
-    lines.push_back(fmt::format("{} was {} and is now {}", key.path, old_value, new_value));
+    const Node& old_value = value_in(before, key.path);
+    const Node& new_value = value_in(now, key.path);
+    if (to_line(old_value) == to_line(new_value) || may_change(key)) continue;
+    lines.push_back(fmt::format("{} was {} and is now {}", key.path, shown(old_value), shown(new_value)));
   }
   return lines;
+}
+
+bool Settings::has_length_of(const fs::path& earlier) const {
+  const Node before = read_resolved(earlier);
+  const Node now = state_->tree();
+  const std::string_view path = now.find_path(kEpochs) != nullptr ? kEpochs : kSteps;
+  return before.find_path(path) != nullptr && to_line(value_in(before, path)) == to_line(value_in(now, path));
+}
+
+bool Settings::has_evaluation_of(const fs::path& earlier) const {
+  const Node before = read_resolved(earlier);
+  const Node now = state_->tree();
+  return std::ranges::all_of(
+      std::array{"data.eval", "data.max_answer_length", "model.moe.eval_capacity_factor"},
+      [&](const char* path) {
+        return with_plain_paths(value_in(before, path)) == with_plain_paths(value_in(now, path));
+      });
 }
 
 }  // namespace dstrain::config

@@ -36,6 +36,29 @@ struct ModelSizes {
   std::vector<double> dropouts;  ///< One for each kind of place where the model drops.
 };
 
+/// Hashes of the keys that define the experiment, as far as the config alone decides them.
+struct Fingerprints {
+  std::uint64_t folder = 0;                ///< All of them, and the run's length.
+  std::uint64_t first_release_folder = 0;  ///< As version 0.1.0 took it: paths as spelt, and no length.
+  std::uint64_t settings = 0;              ///< `folder` without what the next three cover.
+  std::uint64_t length = 0;
+  std::uint64_t data_paths = 0;
+  std::uint64_t weights_paths = 0;
+};
+
+/// The inputs that are known to hold what an earlier launch's did, and so may lie anywhere.
+struct SameContent {
+  bool data = false;
+  bool weights = false;
+};
+
+/// In seconds. `Checkpoints::every_s` has it while train.save_every_s is left open.
+inline constexpr double kLongestSaveInterval = 1800;
+
+/// The keys about saving in a run's config.resolved.json, for `Settings::keep_saving`. Throws InputError if
+/// the file is unreadable.
+std::string saving_keys_of(const std::filesystem::path& earlier);
+
 /// A validated config that remembers where each value came from.
 ///
 /// Some values wait for the weights and the data. Call `adopt_model_sizes` (when there are weights) before
@@ -44,6 +67,8 @@ class Settings {
  public:
   /// Reads only the config files and the environment. Throws one InputError that lists every mistake.
   Settings(const Request& request, const Catalog& catalog);
+  Settings(const Settings& other);
+  Settings& operator=(const Settings&) = delete;
   Settings(Settings&& other) noexcept;
   Settings& operator=(Settings&& other) noexcept;
   ~Settings();
@@ -78,14 +103,22 @@ class Settings {
   /// matters. Throws InputError if the file is unreadable or the batch does not divide by the ranks.
   void continue_run(const std::filesystem::path& earlier);
 
+  /// Says that the run was told how to save by `saving_keys`. What this config does not say of that stays.
+  /// Returns a line for the log about each key that it changes.
+  std::vector<std::string> keep_saving(const std::string& saving_keys);
+
   /// Fills the sizes that the config left open, and shrinks the recipe's data.max_length to fit. Throws
   /// InputError, naming `source`, if the config contradicts the weights or they cannot be trained.
   void adopt_model_sizes(const ModelSizes& sizes, const std::string& source);
 
   /// Says that model.pretrained has no tokenizer, so that the recipe's or the synthetic task's is used.
   void do_without_weights_tokenizer();
-  /// Says that some rank does not see train.output_dir, so that no checkpoint can be written.
-  void do_without_checkpoints();
+
+  [[nodiscard]] const Fingerprints& fingerprints() const;
+  /// The folder that a fingerprint names for this model and task.
+  [[nodiscard]] std::filesystem::path default_folder(std::uint64_t fingerprint) const;
+  /// Settles a train.output_dir that was not given.
+  void use_folder(const std::filesystem::path& folder);
 
   /// Whether the micro-batch size was left "auto" with more than one to choose from. Until `set_micro_batch`,
   /// `config()` has the largest: a rank's whole share of the batch.
@@ -98,11 +131,15 @@ class Settings {
 
   /// One line for each key that defines the experiment and has another value in an earlier run's
   /// config.resolved.json. The run may grow, and its decay with it. It may shrink as far as `steps_done`, if
-  /// that is known and the schedule stays as it is. With `same_data`, the data and the tokenizer may have
-  /// moved. Call it after the launch-time calls. Throws InputError if the file is unreadable.
+  /// that is known and the schedule stays as it is. Call it after the launch-time calls. These three throw
+  /// InputError if the file is unreadable.
   [[nodiscard]] std::vector<std::string> differences_from(const std::filesystem::path& earlier,
                                                           std::optional<std::int64_t> steps_done = {},
-                                                          bool same_data = false) const;
+                                                          SameContent same = {}) const;
+  /// Whether it asks for as many epochs, or steps, as that run did.
+  [[nodiscard]] bool has_length_of(const std::filesystem::path& earlier) const;
+  /// Whether it names the same evaluation data, to be scored in the same way.
+  [[nodiscard]] bool has_evaluation_of(const std::filesystem::path& earlier) const;
 
  private:
   struct State;

@@ -89,19 +89,33 @@ std::string diagnose(const comm::World& world, const Job& job, LoadedJob& loaded
                      advice(job.config(), state));
 }
 
-// If only the gradient is at fault, the weights still give finite outputs, and their checkpoints stay.
-std::string sort_out_checkpoints(const fs::path& run, const StepState& state) {
-  const checkpoint::Shelf shelf(run);
+std::string diagnose_blow_up(const Job& job, const StepState& state, const LossWatch& losses) {
+  const std::string symptom =
+      losses.blown_up_in_a_row() == 0
+          ? "its update left weights whose outputs have blown up"
+          : fmt::format("the loss has blown up to {:.3g}, and has been above {:.3g} since step {}",
+                        state.loss, losses.limit(), state.attempted - losses.blown_up_in_a_row() + 1);
+  return fmt::format(
+      "training diverged at step {}: {}.\n  What to try: lower the learning rate or lengthen the warm-up{}.",
+      state.attempted, symptom, job.config().gradient_clipping == 0 ? "; set gradient_clipping" : "");
+}
+
+std::string sort_out_checkpoints(monitor::RunFolder& folder, std::int64_t first_unproven, bool are_ruined) {
+  if (folder.is_replacing()) {
+    return fmt::format("\n  The run in {} was not replaced. This one's metrics are in {}",
+                       folder.path().string(), folder.metrics_file().string());
+  }
+  const checkpoint::Shelf& shelf = folder.shelf();
   for (const std::int64_t step : shelf.steps()) {
-    if (step < last_update_of(state)) {
+    if (step < first_unproven) {
       return fmt::format(
           "\n  The last good checkpoint is {0}. To go on from it with other settings, start a new run in "
           "another train.output_dir, with --set train.init_from={1}",
           shelf.path_of(step).string(), shell_quote(shelf.path_of(step).string()));
     }
-    if (state.halt == Halt::kLossNotFinite) shelf.set_aside(step, "diverged");
+    if (are_ruined) shelf.set_aside(step, "diverged");
   }
-  if (shelf.steps().empty()) shelf.forget_use();  // None is lost, and none is worth putting back.
+  if (shelf.steps().empty()) folder.forget_saves();  // None is lost, and none is worth putting back.
   return "";
 }
 

@@ -3,6 +3,8 @@
 #include <string>
 
 #include "engine/loaded_job.h"
+#include "engine/loss_watch.h"
+#include "monitor/run_folder.h"
 
 namespace dstrain::engine {
 
@@ -12,13 +14,16 @@ namespace dstrain::engine {
 std::string diagnose(const comm::World& world, const Job& job, LoadedJob& loaded,
                      const kernels::StepState& state);
 
-/// The step of the run's last update, or 0. Checkpoints before it hold weights that went on to work.
+/// The same for a run whose loss, or whose last weights' output, is finite and far too large.
+std::string diagnose_blow_up(const Job& job, const kernels::StepState& state, const LossWatch& losses);
+
+/// The step of the run's last update, or 0.
 inline std::int64_t last_update_of(const kernels::StepState& state) {
   return state.attempted - state.skipped_in_a_row;
 }
 
-/// Sets aside the checkpoints of `run` whose weights are ruined, so that nothing takes them for its newest.
-/// Returns a line for the diagnosis about the last good one, if there is any. For the leader.
-std::string sort_out_checkpoints(const fs::path& run, const kernels::StepState& state);
+/// Sets aside the checkpoints from `first_unproven` on if their weights `are_ruined`, so that nothing takes
+/// them for the run's newest. Returns a line for the diagnosis about the last good one, if there is any.
+std::string sort_out_checkpoints(monitor::RunFolder& folder, std::int64_t first_unproven, bool are_ruined);
 
 }  // namespace dstrain::engine

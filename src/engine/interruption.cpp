@@ -18,9 +18,27 @@
 namespace dstrain::engine {
 namespace {
 
-constexpr std::array kStopSignals = {SIGUSR1, SIGTERM, SIGINT};
+constexpr std::array kStopSignals = {SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGHUP, SIGXCPU};
 
 constinit std::atomic<int> noted_signal = 0;
+
+/// Two take turns, so that a handler never reads the one that is being written.
+using Sentence = std::array<char, 1024>;
+constinit std::array<Sentence, 2> sentences{};
+constinit std::atomic<const Sentence*> sentence_to_say = nullptr;
+
+bool is_ignored_by_nohup(int signal) {
+  struct sigaction action{};
+  return signal == SIGHUP && sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+/// Safe in a signal handler.
+void say(std::initializer_list<std::string_view> parts) {
+  std::array<char, 2 * sizeof(Sentence)> line{};
+  char* end = line.data();
+  for (const std::string_view part : parts) end = std::ranges::copy(part, end).out;
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), end - line.data());
+}
 
 void handle_with(int signal, void (*handler)(int)) {
   struct sigaction action{};
@@ -32,11 +50,11 @@ void handle_with(int signal, void (*handler)(int)) {
 // Schedulers send SIGTERM more than once, so only a person at a terminal gets to insist.
 void note(int signal) {
   const int saved_errno = errno;
-  noted_signal = signal;
-  if (signal == SIGINT) {
-    handle_with(SIGINT, SIG_DFL);
-    constexpr std::string_view kHint = "\nsaving before stopping. Press Ctrl-C again to stop without\n";
-    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kHint.data(), kHint.size());
+  const bool is_first = noted_signal.exchange(signal) == 0;
+  if (signal == SIGINT) handle_with(SIGINT, SIG_DFL);
+  if (const Sentence* sentence = sentence_to_say; signal == SIGINT || (is_first && sentence != nullptr)) {
+    say({"\nsaving before stopping. ", sentence != nullptr ? sentence->data() : "",
+         signal == SIGINT ? "Press Ctrl-C again to stop without\n" : "\n"});
   }
   errno = saved_errno;
 }
@@ -58,13 +76,21 @@ std::optional<double> seconds_left_in_slurm_job() {
 
 void catch_stop_signals() {
   for (const int signal : kStopSignals) {
-    if (signal != noted_signal) handle_with(signal, note);
+    if (signal != noted_signal && !is_ignored_by_nohup(signal)) handle_with(signal, note);
   }
 }
 
 void release_stop_signals() {
-  for (const int signal : kStopSignals) handle_with(signal, SIG_DFL);
+  for (const int signal : kStopSignals) {
+    if (!is_ignored_by_nohup(signal)) handle_with(signal, SIG_DFL);
+  }
   if (noted_signal != 0) static_cast<void>(std::raise(noted_signal));
+}
+
+void say_when_stopped(std::string_view sentence) {
+  Sentence& spare = sentences.at(sentence_to_say == sentences.data() ? 1 : 0);
+  *fmt::format_to_n(spare.data(), spare.size() - 1, "{}. ", sentence).out = '\0';
+  sentence_to_say = &spare;
 }
 
 StopWatch::StopWatch(const config::Train& train) : time_limit_s_(train.time_limit_s) {

@@ -3,16 +3,21 @@
 #include <chrono>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "config/config.h"
 
 namespace dstrain::engine {
 
-/// From now on SIGUSR1, SIGTERM and SIGINT are only noted, but for a second SIGINT, which ends the process.
-/// Safe to call before any library is initialised.
+/// From now on the signals that ask a job to end are only noted: SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGHUP
+/// and SIGXCPU. A second SIGINT ends the process, and a SIGHUP that nohup has set aside stays ignored. Safe
+/// to call before any library is initialised.
 void catch_stop_signals();
 /// Lets them end the process again, at once if one has been noted.
 void release_stop_signals();
+/// A sentence about the newest checkpoint, which this process prints the moment that the first such signal
+/// comes. The launcher may kill it before the step ends. For one thread.
+void say_when_stopped(std::string_view sentence);
 
 /// Tells one rank when it should ask the others to save and stop.
 class StopWatch {

@@ -92,6 +92,9 @@ void Job::find_origin(const comm::World& world) {
   std::string own;
   world.on_leader([&] { own = find_own_checkpoint(config().train); });
   own_checkpoint_ = world.broadcast(own);
+  std::error_code unseen;  // A host that does not see the run's folder needs those still.
+  if (std::ranges::count(world.all_gather(fs::exists(own_checkpoint_, unseen) ? "seen" : ""), "") > 0)
+    own_checkpoint_.clear();
   const std::optional<fs::path>& init_from = config().train.init_from;
   const std::optional<std::string>& pretrained = config().model.pretrained;
   if (own_checkpoint_.empty()) {

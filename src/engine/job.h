@@ -26,6 +26,7 @@ class Job {
   Job(const comm::World& world, config::Settings settings, Purpose purpose, const data::CacheRequest& cache);
 
   [[nodiscard]] const config::Settings& settings() const { return settings_; }
+  [[nodiscard]] config::Settings& settings() { return settings_; }
   [[nodiscard]] const config::Config& config() const { return settings_.config(); }
   [[nodiscard]] const tasks::Task& task() const { return *task_; }
   [[nodiscard]] models::Model& model() { return model_; }
@@ -49,7 +50,6 @@ class Job {
 
   /// Keeps what an earlier launch, whose resolved config this is, settled for the whole run.
   void continue_run(const fs::path& earlier_config);
-  void do_without_checkpoints() { settings_.do_without_checkpoints(); }
   /// Settles a micro-batch that was left open.
   void set_micro_batch(std::int64_t size) { settings_.set_micro_batch(size); }
 

@@ -1,6 +1,7 @@
 #include "engine/loaded_job.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/log.h"
@@ -8,41 +9,129 @@
 #include "engine/weights.h"
 
 namespace dstrain::engine {
+namespace {
 
-LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device,
-                     const checkpoint::Reader* resumed)
+/// Watches what each block of a model gives, for as long as it lasts. The final output would not do: ReLU
+/// turns NaN into 0.
+class OverflowCheck {
+ public:
+  explicit OverflowCheck(std::vector<params::Block>& blocks) : blocks_(&blocks) {
+    for (params::Block& block : blocks) {
+      originals_.push_back(block.forward);
+      block.forward = [this, forward = block.forward](const at::Tensor& x, const params::Pass& pass) {
+        at::Tensor y = forward(x, pass);
+        are_finite_.push_back(y.isfinite().all());  // Stays on the device, so that the host does not wait.
+        return y;
+      };
+    }
+  }
+  OverflowCheck(const OverflowCheck&) = delete;
+  OverflowCheck& operator=(const OverflowCheck&) = delete;
+  ~OverflowCheck() {
+    for (std::size_t index = 0; index < originals_.size(); ++index)
+      (*blocks_)[index].forward = std::move(originals_[index]);
+  }
+
+  /// The first block whose output was not finite in the pass that has just ended, or else the count of
+  /// blocks.
+  std::int64_t end_pass() {
+    const at::Tensor flags = at::stack(std::exchange(are_finite_, {})).cpu();
+    const std::span finite(flags.const_data_ptr<bool>(), flags.numel());
+    return std::ranges::find(finite, false) - finite.begin();
+  }
+
+ private:
+  std::vector<params::Block>* blocks_;
+  std::vector<decltype(params::Block::forward)> originals_;
+  std::vector<at::Tensor> are_finite_;
+};
+
+[[noreturn]] void refuse_overflow(const config::Config& config, const params::Block& block) {
+  const DType dtype = config.precision.parameters;
+  throw comm::AgreedError(
+      ExitStatus::kDiverged,
+      fmt::format("the model cannot be scored: in {}, the output of {} is not finite. {}", name_of(dtype),
+                  block.name,
+                  dtype == DType::kFloat16 ? "Its weights are too large for that type: use bf16 or fp32"
+                                           : "Its weights are ruined"));
+}
+
+}  // namespace
+
+LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device, Unloaded /*tag*/)
     : world_(&world),
-      task_(&job.task()),
+      job_(&job),
       batcher_(job.config(), job.task(), {world.rank(), world.size(), device.runs_ahead()}) {
   // Memory or a disk may fail on some ranks only.
   world.together([&] { engine_ = std::make_unique<Engine>(job, batcher_, device); });
+}
+
+LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device,
+                     const checkpoint::Reader* resumed)
+    : LoadedJob(world, job, device, Unloaded{}) {
   guard(world, device, [&] { load_weights(world, job, engine_->units(), device, resumed); });
+}
+
+LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device, const fs::path& model)
+    : LoadedJob(world, job, device, Unloaded{}) {
+  guard(world, device, [&] {
+    world.together([&] {
+      const checkpoint::PretrainedWeights weights(model, job.stored_tensors(), job.model().base_prefix);
+      if (!weights.missing().empty())
+        throw InputError("{} has no {}", model.string(), checkpoint::summarize_names(weights.missing()));
+      for (zero::Unit& unit : engine_->units()) {
+        unit.fill([&](const params::Segment& segment, const at::Tensor& values) {
+          fill_from_host(values, [&](std::int64_t first, std::span<float> run) {
+            weights.read(segment.tensor->name, segment.first_element + first, run);
+          });
+        });
+      }
+    });
+  });
 }
 
 std::optional<tasks::Evaluation> LoadedJob::evaluate(const std::optional<fs::path>& folder,
                                                      const std::function<void()>& before_pass) {
   engine_->gather_weights();
+  std::vector<params::Block>& blocks = job_->model().blocks;
+  std::int64_t first_bad = std::ssize(blocks);
   std::string digests;
   const std::int64_t passes = batcher_.evaluation_passes();
   for (std::int64_t pass = 0; pass < passes; ++pass) {
     if (before_pass) before_pass();
     log::status(fmt::format("evaluating: {}%", 100 * pass / passes));
     const MicroBatch batch = batcher_.evaluation_pass(pass);
-    digests += task_->digest(batch, engine_->infer(batch));
+    OverflowCheck check(blocks);
+    const at::Tensor output = engine_->infer(batch);
+    first_bad = std::min(first_bad, check.end_pass());
+    if (first_bad == std::ssize(blocks)) digests += job_->task().digest(batch, output);
   }
+  for (const std::string& other : world_->all_gather(std::to_string(first_bad)))
+    first_bad = std::min<std::int64_t>(first_bad, std::stoll(other));
+  if (first_bad < std::ssize(blocks)) refuse_overflow(job_->config(), blocks[first_bad]);
+
   const std::vector<std::string> of_ranks = world_->all_gather(digests);
   std::optional<tasks::Evaluation> evaluation;
   world_->on_leader([&] {
-    evaluation = task_->score(std::accumulate(of_ranks.begin(), of_ranks.end(), std::string()), folder);
+    evaluation = job_->task().score(std::accumulate(of_ranks.begin(), of_ranks.end(), std::string()), folder);
+    for (const auto& [name, score] : evaluation->scores) {
+      if (!std::isfinite(score))
+        throw DivergenceError("the model cannot be scored: its {} is not finite. Its weights are ruined",
+                              name);
+    }
   });
   return evaluation;
 }
 
-bool LoadedJob::outputs_are_finite(std::int64_t step) {
+LoadedJob::Outputs LoadedJob::try_weights(std::int64_t step) {
+  constexpr double kLargestSound = 1e6;  // Outputs are logits or losses, in nats.
   engine_->gather_weights();
-  const bool finite =
-      engine_->infer(batcher_.training_step(step).micro_batches.front()).isfinite().all().item<bool>();
-  return std::ranges::count(world_->all_gather(finite ? "finite" : ""), "") == 0;
+  const at::Tensor output = engine_->infer(batcher_.training_step(step).micro_batches.front());
+  Outputs own = Outputs::kNotFinite;
+  if (output.isfinite().all().item<bool>())
+    own = output.to(at::kFloat).abs().gt(kLargestSound).any().item<bool>() ? Outputs::kBlownUp
+                                                                           : Outputs::kSound;
+  return static_cast<Outputs>(std::ranges::max(world_->all_gather({static_cast<char>(own)})).front());
 }
 
 }  // namespace dstrain::engine

@@ -14,21 +14,29 @@ class LoadedJob {
   /// `device` must outlive it. The weights are the job's, unless the run has `resumed` a checkpoint.
   LoadedJob(const comm::World& world, Job& job, comm::Device& device,
             const checkpoint::Reader* resumed = nullptr);
+  /// With the weights of the run's own `model`.
+  LoadedJob(const comm::World& world, Job& job, comm::Device& device, const fs::path& model);
 
   [[nodiscard]] Engine& engine() { return *engine_; }
   [[nodiscard]] const Batcher& batcher() const { return batcher_; }
 
   /// Scores the evaluation data. Only the leader gets the result, and writes predictions if it gives a
-  /// `folder`. All ranks call `before_pass` equally often, and it may communicate.
+  /// `folder`. All ranks call `before_pass` equally often, and it may communicate. Throws an AgreedError of
+  /// status kDiverged, which names the block, if any value on the way is not finite.
   std::optional<tasks::Evaluation> evaluate(const std::optional<fs::path>& folder,
                                             const std::function<void()>& before_pass = {});
 
-  /// Whether the weights give finite outputs on all ranks, for the first micro-batch of training step `step`.
-  bool outputs_are_finite(std::int64_t step);
+  enum class Outputs : char { kSound = '0', kBlownUp = '1', kNotFinite = '2' };
+  /// The worst that the weights give on any rank, for the first micro-batch of training step `step`.
+  Outputs try_weights(std::int64_t step);
 
  private:
+  struct Unloaded {};
+
+  LoadedJob(const comm::World& world, Job& job, comm::Device& device, Unloaded /*tag*/);
+
   const comm::World* world_;
-  const tasks::Task* task_;
+  Job* job_;
   Batcher batcher_;
   std::unique_ptr<Engine> engine_;
 };

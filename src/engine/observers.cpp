@@ -40,7 +40,7 @@ models::Extent extent_of(const StepPlan& plan, const tasks::Task& task) {
 struct Observers::Parts {
   const Job* job;
   const Batcher* batcher;
-  monitor::Monitors monitors;
+  std::optional<monitor::Monitors> monitors;
   monitor::StepTimes times;
   std::optional<monitor::FlopsProfiler> profiler;
   std::vector<monitor::BlockWork> blocks;
@@ -56,11 +56,9 @@ struct Observers::Parts {
   }
 };
 
-Observers::Observers(const Job& job, const Batcher& batcher, const comm::Device& device,
-                     const fs::path& metrics) {
+Observers::Observers(const Job& job, const Batcher& batcher, const comm::Device& device) {
   const config::Config& config = job.config();
-  parts_ = std::make_unique<Parts>(
-      Parts{&job, &batcher, {config, metrics}, {config.train.steps, config.steps_per_print}});
+  parts_ = std::make_unique<Parts>(Parts{&job, &batcher, {}, {config.train.steps, config.steps_per_print}});
   if (!config.monitors.flops.enabled) return;
   parts_->profiler.emplace(config, device.name());
   parts_->blocks = blocks_of(job.model());
@@ -68,14 +66,22 @@ Observers::Observers(const Job& job, const Batcher& batcher, const comm::Device&
 
 Observers::~Observers() = default;
 
+void Observers::open_monitors(const fs::path& metrics) {
+  if (!parts_->monitors) parts_->monitors.emplace(parts_->job->config(), metrics);
+}
+
+void Observers::close_monitors() {
+  if (parts_->monitors) parts_->monitors->close();
+}
+
 void Observers::record(const monitor::StepRecord& step) {
-  parts_->monitors.record(step);
+  if (parts_->monitors) parts_->monitors->record(step);
   parts_->times.record(step);
   if (parts_->profiler) parts_->profile(step);
 }
 
 void Observers::record(std::int64_t step, const tasks::Evaluation& evaluation) {
-  parts_->monitors.record(step, evaluation);
+  if (parts_->monitors) parts_->monitors->record(step, evaluation);
 }
 
 }  // namespace dstrain::engine

@@ -11,11 +11,14 @@ namespace dstrain::engine {
 /// The monitors and profilers that the config asks for. Only the leader has them.
 class Observers {
  public:
-  /// metrics.jsonl holds the steps that this launch does not run again, if any.
-  Observers(const Job& job, const Batcher& batcher, const comm::Device& device, const fs::path& metrics);
+  Observers(const Job& job, const Batcher& batcher, const comm::Device& device);
   Observers(const Observers&) = delete;
   Observers& operator=(const Observers&) = delete;
   ~Observers();
+
+  /// Starts the monitors, unless they are running, from the steps that `metrics` has so far.
+  void open_monitors(const fs::path& metrics);
+  void close_monitors();
 
   void record(const monitor::StepRecord& step);
   void record(std::int64_t step, const tasks::Evaluation& evaluation);

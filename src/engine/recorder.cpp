@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "engine/identity.h"
 #include "monitor/process.h"
 
 namespace dstrain::engine {
@@ -19,7 +20,14 @@ Recorder::Recorder(const comm::World& world, const Job& job, const Batcher& batc
       progress_(job.config().train.steps, job.config().steps_per_print,
                 job.config().precision.parameters == DType::kFloat16) {
   progress_.resume(last);
-  world.on_leader([&] { observers_.emplace(job, batcher, device, RunFolder::metrics_in(folder->path())); });
+  world.on_leader([&] {
+    observers_.emplace(job, batcher, device);
+    open_monitors();
+  });
+}
+
+void Recorder::open_monitors() {
+  if (folder_ != nullptr && !folder_->is_replacing()) observers_->open_monitors(folder_->metrics_file());
 }
 
 void Recorder::record(const monitor::StepRecord& step) {
@@ -61,10 +69,11 @@ void Recorder::write_summary(monitor::Summary summary, const kernels::StepState&
   summary.peak_host_bytes = largest_among_ranks(monitor::peak_resident_bytes());
   world_.on_leader([&] {
     if (!first_step_s_ && summary.status == monitor::Summary::Status::kComplete)
-      progress_.recall(RunFolder::metrics_in(folder_->path()));
+      progress_.recall(folder_->metrics_file());
     summary.samples_per_s = progress_.samples_per_s();
     summary.tokens_per_s = progress_.tokens_per_s();
-    folder_->write_summary(summary);
+    observers_->close_monitors();
+    folder_->write_summary(summary, summary.eval ? fingerprint_of_evaluation(job_) : "none");
   });
 }
 

@@ -17,6 +17,9 @@ class Recorder {
   Recorder(const comm::World& world, const Job& job, const Batcher& batcher, const comm::Device& device,
            monitor::RunFolder* folder, const monitor::StepRecord& last);
 
+  /// Starts the monitors, which replace their files, once the folder holds no other run. Not collective.
+  void open_monitors();
+
   void record(const monitor::StepRecord& step);
   /// For the leader.
   void record(std::int64_t step, const tasks::Evaluation& evaluation);

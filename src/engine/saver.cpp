@@ -1,9 +1,12 @@
 #include "engine/saver.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "base/log.h"
 #include "engine/disk_wait.h"
+#include "engine/interruption.h"
+#include "engine/save_interval.h"
 
 namespace dstrain::engine {
 namespace {
@@ -26,7 +29,18 @@ Saver::Saver(const comm::World& world, const Job& job, const Launch& launch, Sna
       shelf_(job.config().train.output_dir),
       snapshot_(std::move(snapshot)),
       state_(launch.resumed_state()),
-      seconds_(static_cast<double>(snapshot_.bytes()) * world.size() / kCautiousBytesPerSecond) {}
+      seconds_(static_cast<double>(snapshot_.bytes()) * world.size() / kCautiousBytesPerSecond),
+      is_remote_(std::ranges::count(launch.remote_ranks, world.rank()) > 0) {
+  world.on_leader([&] { checkpoint::refuse_oversized(snapshot_.manifest()); });
+  announce_safety();
+}
+
+void Saver::announce_safety() const {
+  if (!world_.leads()) return;
+  say_when_stopped(
+      state_ ? fmt::format("Step {} is safe in {}", state_->step, shelf_.path_of(state_->step).string())
+             : "No step is safe yet");
+}
 
 void Saver::begin(const checkpoint::RunState& state) {
   if (state_ && state_->step == state.step) return;
@@ -34,12 +48,11 @@ void Saver::begin(const checkpoint::RunState& state) {
   began_ = Clock::now();
   state_ = state;
   busy_s_ = 0;
-  // On a network file system, ranks that race to make a folder can each be told that it is there and is none.
-  world_.on_leader([&] {
-    std::error_code reported_by_writer;
-    fs::create_directories(shelf_.draft_of(state.step, launch_.name), reported_by_writer);
+  end_run_if_it_fails([&] {
+    world_.on_leader([&] { launch_.folder->stage_checkpoint(state.step, world_.size()); });
+    snapshot_.take();
+    if (!launch_.remote_ranks.empty()) relay();
   });
-  snapshot_.take();
   if (snapshot_.is_copy()) {
     start(Phase::kWriting, [this] {
       write_part();
@@ -50,6 +63,15 @@ void Saver::begin(const checkpoint::RunState& state) {
     await();
     start(Phase::kWriting, [this] { flush_part(); });
   }
+}
+
+void Saver::relay() {
+  const Clock::time_point started = Clock::now();
+  relayed_ = relay_parts(world_, launch_.remote_ranks, shelf_.draft_of(state_->step, launch_.name),
+                         [&](const checkpoint::PartWriter::Sink& sink) {
+                           snapshot_.write(writer_.emplace(snapshot_.entries(), sink));
+                         });
+  busy_s_ += seconds_since(started);
 }
 
 void Saver::start(Phase phase, std::function<void()> errand) {
@@ -84,20 +106,28 @@ void Saver::finish_and_rotate() {
 
 // Even while the last save is under way: `begin` then waits for it, and names a disk that does not answer.
 bool Saver::is_due() const {
-  const double interval = job_.config().checkpoints.every_s;
+  const double interval = job_.settings().is_left_open("train.save_every_s")
+                              ? automatic_save_interval(stall_s_, seconds_)
+                              : job_.config().checkpoints.every_s;
   return interval > 0 && seconds_since(began_) >= interval;
 }
 
-// A failed save ends the run. Going on would put ever more work at risk, with nobody told.
 void Saver::await() {
+  end_run_if_it_fails([&] { wait_for_disks(world_, errand_, job_.config().train.timeout_s); });
+}
+
+// Going on would put ever more work at risk, with nobody told.
+void Saver::end_run_if_it_fails(const std::function<void()>& action) {
   try {
-    wait_for_disks(world_, errand_, job_.config().train.timeout_s);
+    action();
   } catch (const comm::AgreedError& error) {
     phase_ = Phase::kIdle;
-    // Every rank removes its unfinished file first: remove_all gives up on a file that vanishes under it.
-    world_.together([&] { writer_.reset(); });
-    world_.on_leader([&] {
-      if (launch_.folder->is_still_ours()) shelf_.remove_drafts();  // They may be what fills the disk.
+    world_.together([&] {
+      writer_.reset();
+      relayed_.clear();
+    });
+    world_.on_leader([&] {  // The draft may be what fills the disk.
+      if (launch_.folder->lock().is_still_ours()) launch_.folder->remove_drafts();
     });
     throw comm::AgreedError(
         ExitStatus::kFailed,
@@ -116,10 +146,12 @@ void Saver::advance() {
   }
   phase_ = Phase::kIdle;
   seconds_ = busy_s_;
+  announce_safety();
   log::info("saved {} in {:.2f} s", shelf_.path_of(state_->step).string(), busy_s_);
 }
 
 void Saver::write_part() {
+  if (is_remote_) return;
   writer_.emplace(shelf_.draft_of(state_->step, launch_.name) / checkpoint::part_file(world_.rank()),
                   snapshot_.entries());
   tripwire_.pass(Point::kWrite, state_->step);
@@ -130,6 +162,7 @@ void Saver::flush_part() {
   tripwire_.pass(Point::kFlush, state_->step);
   sum_ = writer_->commit();
   writer_.reset();
+  for (; !relayed_.empty(); relayed_.pop_front()) relayed_.front().commit();
   tripwire_.pass(Point::kFlushed, state_->step);
 }
 
@@ -137,7 +170,7 @@ void Saver::publish(const std::vector<std::string>& sums_of_parts, std::int64_t 
   const std::int64_t step = state_->step;
   const fs::path draft = shelf_.draft_of(step, launch_.name);
   tripwire_.pass(Point::kManifest, step);
-  launch_.folder->refuse_if_taken_over();
+  launch_.folder->lock().refuse_if_taken_over();
   checkpoint::Manifest manifest = snapshot_.manifest();
   manifest.state = *state_;
   for (std::int64_t part = 0; part < manifest.ranks; ++part) {
@@ -155,23 +188,25 @@ void Saver::publish(const std::vector<std::string>& sums_of_parts, std::int64_t 
   write_file_atomically(draft / checkpoint::kManifestFile, checkpoint::to_json(manifest));
   launch_.folder->flush_metrics();  // A resume will not write the lines up to here again.
   tripwire_.pass(Point::kRename, step);
-  shelf_.publish(step, launch_.name);
+  launch_.folder->commit_checkpoint(step);
   tripwire_.pass(Point::kRotate, step);
   rotate(proven_before);
 }
 
 void Saver::rotate(std::int64_t proven_before) const {
   const config::Checkpoints& options = job_.config().checkpoints;
-  launch_.folder->refuse_if_taken_over();
+  launch_.folder->lock().refuse_if_taken_over();
   const std::vector<std::int64_t> unwanted =
       checkpoint::expendable(shelf_.steps(), {options.keep_last, options.keep_every, proven_before});
   try {
-    for (const std::int64_t step : unwanted) shelf_.withdraw(step);
+    for (const std::int64_t step : unwanted) {
+      if (shelf_.is_removable(step)) shelf_.withdraw(step);
+    }
   } catch (const SystemError& error) {
     log::warn("an old checkpoint stays: {}", error.what());
   }
   if (!unwanted.empty()) tripwire_.pass(Point::kRemove, state_->step);
-  shelf_.remove_drafts();
+  launch_.folder->remove_drafts();
 }
 
 }  // namespace dstrain::engine

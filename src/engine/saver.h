@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <future>
+#include <list>
 
 #include "checkpoint/shelf.h"
 #include "engine/launch.h"
@@ -35,7 +36,9 @@ class Saver {
   [[nodiscard]] double vote() const;
   /// Says that the checkpoints before `step` hold weights that work.
   void prove(std::int64_t step) { proven_before_ = step; }
-  /// Whether train.save_every_s has passed on this rank.
+  /// Says how long the last `begin`, with the checks before it, held training up.
+  void note_stall(double seconds) { stall_s_ = seconds; }
+  /// Whether train.save_every_s, or the interval that a save's cost allows, has passed on this rank.
   [[nodiscard]] bool is_due() const;
   /// How long a save takes: the last one's time, or a cautious guess.
   [[nodiscard]] double seconds() const { return seconds_; }
@@ -46,6 +49,9 @@ class Saver {
 
   void start(Phase phase, std::function<void()> errand);
   void await();
+  void end_run_if_it_fails(const std::function<void()>& action);
+  void relay();
+  void announce_safety() const;
   void advance();
   // The errands.
   void write_part();
@@ -66,9 +72,12 @@ class Saver {
   std::int64_t proven_before_ = 0;
   Clock::time_point began_ = Clock::now();
   double seconds_;
+  double stall_s_ = 0;
+  bool is_remote_;  ///< This rank does not see the run's folder.
 
   // The errand's own while it runs.
   std::optional<checkpoint::PartWriter> writer_;
+  std::list<AtomicFile> relayed_;  ///< The remote ranks' parts, on the leader.
   checkpoint::FileSum sum_;
   double busy_s_ = 0;
   std::future<void> errand_;  ///< Last, so that it is waited for before the rest goes.

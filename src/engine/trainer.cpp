@@ -10,6 +10,7 @@
 #include "engine/guard.h"
 #include "engine/recorder.h"
 #include "engine/replicas.h"
+#include "engine/rescore.h"
 #include "engine/restore.h"
 #include "engine/weights.h"
 #include "engine/workload.h"
@@ -31,22 +32,23 @@ bool falls_on(std::int64_t interval, std::int64_t step) {
   return interval > 0 && step > 0 && step % interval == 0;
 }
 
-/// Throws on all ranks if any has a `reason`.
-void interrupt_if_any(const comm::World& world, const std::string& reason, const config::Train& train,
-                      std::int64_t step) {
+/// Throws on all ranks if any has a `reason`. Without a `step`, nothing was saved.
+void interrupt_if_any(const comm::World& world, const std::string& reason, const fs::path& run,
+                      std::optional<std::int64_t> step) {
   const std::vector<std::string> reasons = world.all_gather(reason);
   const auto first = std::ranges::find_if(reasons, [](const std::string& other) { return !other.empty(); });
   if (first == reasons.end()) return;
+  const std::string state =
+      step ? fmt::format("at step {}, and saved in {}", *step, checkpoint::Shelf(run).path_of(*step).string())
+           : fmt::format("before it had trained, so the run in {} is as it was", run.string());
   throw comm::AgreedError(
       ExitStatus::kInterrupted,
-      fmt::format("interrupted by {} at step {}, and saved in {}. To go on, run the same command again{}",
-                  *first, step, checkpoint::Shelf(train.output_dir).path_of(step).string(),
-                  train.overwrite ? ", but without train.resume=overwrite" : ""));
+      fmt::format("interrupted by {} {}. To go on, run the same command again", *first, state));
 }
 
 class Trainer {
  public:
-  Trainer(const comm::World& world, Job& job, comm::Device& device, const Launch& launch, Tripwire& tripwire,
+  Trainer(const comm::World& world, Job& job, comm::Device& device, Launch& launch, Tripwire& tripwire,
           bool stages_saves)
       : world_(world),
         job_(job),
@@ -56,7 +58,10 @@ class Trainer {
         folder_(launch.folder.get()),
         tripwire_(tripwire),
         stages_saves_(stages_saves),
-        loaded_(world, job, device, resumed()) {}
+        is_replacing_(launch.replaces),
+        loaded_(world, job, device, resumed()),
+        losses_(std::max(job.task().vocabulary_size(), job.task().batching().length),
+                launch.resumed_state().value_or(checkpoint::RunState())) {}
 
   void run() {
     const std::int64_t steps = config_.train.steps;
@@ -66,13 +71,14 @@ class Trainer {
     for (std::int64_t step = first_step_; step <= last; ++step) {
       issue(step);
       const bool evaluates = falls_on(config_.train.eval_every, step);
-      const bool saves = falls_on(config_.checkpoints.every_steps, step) || step == last;
+      const bool saves = is_save_step(step) || step == last;
       settle_all_but(device_.runs_ahead() && step > first_step_ ? kStepsAhead : 0);
       if (evaluates || saves || must_save() || must_stop()) settle_all_but(0);
       if (step == steps) break;
       if (must_stop() && step < last) interrupt();
+      if (step == last) refuse_ruined_model();
       if (saves || must_save()) save();
-      if (evaluates) evaluate(/*writes_predictions=*/false);
+      if (evaluates) evaluate_on_the_way();
     }
     last < steps ? stop() : finish();
   }
@@ -85,6 +91,14 @@ class Trainer {
 
   [[nodiscard]] const checkpoint::Reader* resumed() const {
     return launch_.resumed ? &*launch_.resumed : nullptr;
+  }
+  [[nodiscard]] bool is_save_step(std::int64_t step) const {
+    const config::Checkpoints& saving = config_.checkpoints;
+    return falls_on(saving.every_steps, step) || (saving.enabled && falls_on(saving.keep_every, step));
+  }
+  /// Checkpoints before this step hold weights that went on to work.
+  [[nodiscard]] std::int64_t first_unproven() const {
+    return std::min(last_update_of(state_), state_.attempted - losses_.blown_up_in_a_row());
   }
   [[nodiscard]] bool must_stop() const { return ballot_ && ballot_->must_stop(); }
   [[nodiscard]] bool must_save() const { return ballot_ && ballot_->must_save(); }
@@ -105,12 +119,13 @@ class Trainer {
     tripwire_.pass(Point::kLoaded, step);
     bool is_evaluated = false;
     world_.on_leader([&] { is_evaluated = prepare_folder(launch_, job_); });
+    launch_.weights.reset();
     recorder_.emplace(world_, job_, loaded_.batcher(), device_, folder_,
                       monitor::StepRecord{.step = step, .samples = samples_, .tokens = tokens_});
     poll();
     if (falls_on(config_.train.eval_every, step) && step < config_.train.steps &&
         world_.broadcast(is_evaluated ? "done" : "").empty())
-      evaluate(/*writes_predictions=*/false);
+      evaluate_on_the_way();
     last_marker_ = device_.mark();
   }
 
@@ -188,9 +203,10 @@ class Trainer {
     last_marker_ = std::move(issued.done);
     recorder_->record(record);
     if (!state_.skipped) highest_rate_ = std::max(highest_rate_, state_.lr);
-    if (state_.halt != Halt::kNone) give_up();
+    losses_.note(state_.loss);
+    if (state_.halt != Halt::kNone) halt(state_.halt);
     if (!saver_) return;
-    saver_->prove(last_update_of(state_));
+    saver_->prove(first_unproven());
     ballot_->count(issued.result.votes(), record.step_ms / 1000);
   }
 
@@ -200,6 +216,7 @@ class Trainer {
     state.tokens = tokens_;
     state.highest_lr = highest_rate_;
     state.frozen_variance = loaded_.engine().has_frozen_variance();
+    losses_.save_in(state);
     return state;
   }
 
@@ -213,31 +230,60 @@ class Trainer {
     }
   }
 
+  /// Whether the weights give sound outputs for the last step's samples.
+  [[nodiscard]] bool weights_work() {
+    return state_.attempted > 0 && losses_.blown_up_in_a_row() == 0 &&
+           loaded_.try_weights(state_.attempted) == LoadedJob::Outputs::kSound;
+  }
+
+  /// A run that is replacing another saves nothing until it has trained.
   void save() {
     ballot_->note_save();
+    if (is_replacing_ && (state_.applied == 0 || !weights_work())) return;
     const auto began = std::chrono::steady_clock::now();
     refuse_drifted_replicas();
     saver_->begin(run_state());
-    recorder_->note_save_stall(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    const double stall_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    saver_->note_stall(stall_s);
+    recorder_->note_save_stall(stall_s);
+    if (!is_replacing_) return;
+    saver_->finish();
+    note_replacement();
   }
 
-  /// No later update will vouch for this checkpoint's weights, so they are tried on the last step's samples.
-  void leave_off(Status status) {
+  void note_replacement() {
+    is_replacing_ = false;
+    recorder_->open_monitors();
+  }
+
+  /// No later update will vouch for this checkpoint's weights, so they are tried. Returns whether it saved.
+  bool leave_off(Status status) {
     save();
-    const bool works = state_.attempted > 0 && loaded_.outputs_are_finite(state_.attempted);
-    saver_->prove(works ? state_.attempted + 1 : last_update_of(state_));
+    if (is_replacing_) {
+      world_.on_leader([&] { folder_->remove_temporaries(); });
+      return false;
+    }
+    saver_->prove(weights_work() ? state_.attempted + 1 : first_unproven());
     saver_->finish_and_rotate();
     write_summary({.status = status});
+    return true;
   }
 
   void interrupt() {
-    leave_off(Status::kInterrupted);
-    interrupt_if_any(world_, ballot_->own_reason(), config_.train, state_.attempted);
+    const bool has_saved = leave_off(Status::kInterrupted);
+    interrupt_if_any(world_, ballot_->own_reason(), config_.train.output_dir,
+                     has_saved ? std::optional(state_.attempted) : std::nullopt);
   }
 
   void stop() {
-    leave_off(Status::kStopped);
+    if (!leave_off(Status::kStopped)) {
+      throw comm::AgreedError(
+          ExitStatus::kDiverged,
+          fmt::format(
+              "train.stop_after_step is {}, and by then this run had no sound update. The run in {} was "
+              "not replaced",
+              state_.attempted, config_.train.output_dir.string()));
+    }
     log::info(
         "stopped after step {}, as train.stop_after_step asks. To go on, run the same command without it{}",
         state_.attempted, config_.train.overwrite ? " and without train.resume=overwrite" : "");
@@ -245,13 +291,13 @@ class Trainer {
 
   /// The checkpoint comes first, so that a run that is killed after it has only the rest to do again.
   void finish() {
-    if (state_.attempted >= first_step_) refuse_untrained_model();
+    refuse_untrained_model();
     refuse_ruined_model();
     refuse_drifted_replicas();
     // The one that it resumed from must not stay the newest, and pass for the result.
     if (saver_ && (config_.checkpoints.enabled || launch_.resumed)) save_last_checkpoint();
     write_model();
-    write_summary({.status = Status::kComplete, .eval = evaluate(/*writes_predictions=*/true)});
+    write_summary({.status = Status::kComplete, .eval = evaluate_at_the_end()});
     log::info("done: results are in {}", config_.train.output_dir.string());
   }
 
@@ -270,58 +316,91 @@ class Trainer {
     }
   }
 
-  /// A run may be too short to use up its patience, and must still not pass off its starting weights as
-  /// trained.
+  /// Fails a run whose weights never moved. It may end before the divergence check's 10 steps.
   void refuse_untrained_model() {
-    if (state_.applied > 0) {
-      if (highest_rate_ == 0) log::warn("every update had a learning rate of 0, so the model is untrained");
-      return;
-    }
-    if (config_.precision.loss_scale.dynamic && std::isfinite(state_.loss)) {
-      log::warn(
-          "every step was skipped while the loss scale fell, so the model is untrained. Train for longer, or "
-          "lower fp16.initial_scale_power");
-      return;
-    }
-    state_.halt = std::isfinite(state_.loss) ? Halt::kGradientNotFinite : Halt::kLossNotFinite;
-    give_up();
+    if (highest_rate_ > 0) return;
+    // With no step skipped, or with no rate at all, that is just what the config asks for.
+    if (state_.applied == state_.attempted || (state_.applied > 0 && config_.schedule.max_lr == 0))
+      return log::warn("every update had a learning rate of 0, so the model is untrained");
+    if (!std::isfinite(state_.loss)) halt(Halt::kLossNotFinite);
+    if (!config_.precision.loss_scale.dynamic && state_.applied == 0) halt(Halt::kGradientNotFinite);
+    const bool is_dynamic = config_.precision.loss_scale.dynamic;
+    const std::string diagnosis =
+        fmt::format("the model is untrained: every step{} was skipped{}. Train for longer{}",
+                    state_.applied == 0 ? "" : " with a learning rate above 0",
+                    is_dynamic ? " while the loss scale fell" : "",
+                    is_dynamic ? ", or lower fp16.initial_scale_power" : "");
+    if (saver_) saver_->finish();
+    write_summary({.status = Status::kDiverged, .diagnosis = diagnosis});
+    throw UntrainedError(diagnosis);
   }
 
   /// The weights may have been ruined too near the end to halt the run, even by its last update. One bad
   /// batch does not show that, so they are tried on the samples of the last step that worked.
   void refuse_ruined_model() {
-    if (state_.bad_losses_in_a_row < 2 &&
-        loaded_.outputs_are_finite(std::max<std::int64_t>(1, state_.attempted - state_.bad_losses_in_a_row)))
-      return;
-    state_.halt = Halt::kLossNotFinite;
-    give_up();
+    if (state_.bad_losses_in_a_row >= 2) halt(Halt::kLossNotFinite);
+    const LoadedJob::Outputs outputs =
+        loaded_.try_weights(std::max<std::int64_t>(1, state_.attempted - state_.bad_losses_in_a_row));
+    if (outputs == LoadedJob::Outputs::kNotFinite) halt(Halt::kLossNotFinite);
+    if (outputs == LoadedJob::Outputs::kBlownUp || losses_.blown_up_in_a_row() >= 2)
+      give_up(diagnose_blow_up(job_, state_, losses_), /*is_ruined=*/true);
   }
 
-  [[noreturn]] void give_up() {
-    std::string diagnosis = diagnose(world_, job_, loaded_, state_);
+  // If only the gradient is at fault, the weights still give finite outputs, and their checkpoints stay.
+  [[noreturn]] void halt(Halt cause) {
+    state_.halt = cause;
+    give_up(diagnose(world_, job_, loaded_, state_),
+            /*is_ruined=*/cause == Halt::kLossNotFinite || losses_.blown_up_in_a_row() > 0);
+  }
+
+  [[noreturn]] void give_up(const std::string& diagnosis, bool is_ruined) {
     std::string last_good;
     try {
       if (saver_) saver_->finish();
-      world_.on_leader([&] { last_good = sort_out_checkpoints(folder_->path(), state_); });
+      world_.on_leader([&] { last_good = sort_out_checkpoints(*folder_, first_unproven(), is_ruined); });
     } catch (const comm::AgreedError& lesser) {
       log::warn("{}", lesser.what());
     }
-    diagnosis += world_.broadcast(last_good);
+    fail(diagnosis + world_.broadcast(last_good));
+  }
+
+  [[noreturn]] void fail(const std::string& diagnosis) {
     write_summary({.status = Status::kDiverged, .diagnosis = diagnosis});
     throw comm::AgreedError(ExitStatus::kDiverged, diagnosis);
   }
 
-  std::optional<tasks::Evaluation> evaluate(bool writes_predictions) {
-    if (job_.task().sample_count(tasks::Split::kEval) == 0) return std::nullopt;
-    const bool writes = writes_predictions && folder_ != nullptr;
-    std::optional<tasks::Evaluation> evaluation =
-        loaded_.evaluate(writes ? std::optional(folder_->path()) : std::nullopt, [&] {
-          tripwire_.pass(Point::kEvaluation, state_.attempted);
-          poll();
-        });
+  /// Only the leader has `predictions`, and gets the score.
+  std::optional<tasks::Evaluation> evaluate(const std::optional<fs::path>& predictions) {
+    std::optional<tasks::Evaluation> evaluation = loaded_.evaluate(predictions, [&] {
+      tripwire_.pass(Point::kEvaluation, state_.attempted);
+      poll();
+    });
     if (evaluation) recorder_->record(state_.attempted, *evaluation);
-    last_marker_ = device_.mark();  // Evaluation is no part of the next step's time.
     return evaluation;
+  }
+
+  /// Whether the run is lost is for the training steps to show.
+  void evaluate_on_the_way() {
+    if (job_.task().sample_count(tasks::Split::kEval) == 0) return;
+    try {
+      evaluate(std::nullopt);
+    } catch (const comm::AgreedError& error) {
+      if (error.status() != ExitStatus::kDiverged) throw;
+      log::warn("there is no evaluation at step {}: {}", state_.attempted, error.what());
+    }
+    last_marker_ = device_.mark();  // Evaluation is no part of the next step's time.
+  }
+
+  std::optional<tasks::Evaluation> evaluate_at_the_end() {
+    if (job_.task().sample_count(tasks::Split::kEval) == 0) return std::nullopt;
+    std::optional<fs::path> predictions;
+    world_.on_leader([&] { predictions = folder_->stage_predictions(); });
+    try {
+      return evaluate(predictions);
+    } catch (const comm::AgreedError& error) {
+      if (error.status() != ExitStatus::kDiverged) throw;
+      fail(error.what());
+    }
   }
 
   void write_model() {
@@ -331,6 +410,7 @@ class Trainer {
     save_model(world_, job_, loaded_.engine().units(), staged);
     tripwire_.pass(Point::kModel, state_.attempted);
     world_.on_leader([&] { folder_->commit_model(); });
+    note_replacement();
   }
 
   void write_summary(const monitor::Summary& summary) {
@@ -342,11 +422,13 @@ class Trainer {
   Job& job_;
   const config::Config& config_;
   comm::Device& device_;
-  const Launch& launch_;
+  Launch& launch_;
   monitor::RunFolder* folder_;  ///< Only the leader has one.
   Tripwire& tripwire_;
   bool stages_saves_;
+  bool is_replacing_;  ///< As the leader's folder is.
   LoadedJob loaded_;
+  LossWatch losses_;
   std::optional<Saver> saver_;  ///< Both, unless the run never saves.
   std::optional<Ballot> ballot_;
   std::optional<Recorder> recorder_;
@@ -381,8 +463,7 @@ plan::Planner admit(const comm::World& world, Job& job, const comm::Device& devi
   throw Error(ExitStatus::kFailed, message);
 }
 
-void train_on(const comm::World& world, Job& job, comm::Device& device, const Launch& launch,
-              Tripwire& tripwire) {
+void train_on(const comm::World& world, Job& job, comm::Device& device, Launch& launch, Tripwire& tripwire) {
   const plan::Planner planner = admit(world, job, device);
   const bool stages_saves = plan::agree_on_staging(world, planner, job.config());
   std::optional<Trainer> trainer;
@@ -399,14 +480,21 @@ void train_on(const comm::World& world, Job& job, comm::Device& device, const La
 
 }  // namespace
 
-void train(const comm::World& world, Job& job) {
+void train(const comm::World& world, const Run& run) {
+  Job& job = *run.job;
   const config::Config& config = job.config();
   Tripwire tripwire(config.debug, world.rank());
   tripwire.pass(Point::kStart, 0);
-  const std::optional<Launch> launch = open_launch(world, job);
+  std::optional<Launch> launch = open_launch(world, run);
   if (!launch) return;
-  if (launch->resumed)
-    interrupt_if_any(world, StopWatch::signal(), config.train, launch->resumed_state()->step);
+  if (launch->only_scores) {
+    release_stop_signals();  // There is nothing to save.
+    return with_device(world, config, [&](comm::Device& device) { rescore(world, job, device, *launch); });
+  }
+  if (launch->resumed || launch->replaces) {
+    interrupt_if_any(world, StopWatch::signal(), config.train.output_dir,
+                     launch->resumed ? std::optional(launch->resumed->manifest().state.step) : std::nullopt);
+  }
   with_device(world, config, [&](comm::Device& device) { train_on(world, job, device, *launch, tripwire); });
 }
 

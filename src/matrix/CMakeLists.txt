@@ -1,2 +1,2 @@
-dstrain_library(matrix TORCH SOURCES comparison.cpp outcome.cpp scratch.cpp section.cpp trial.cpp
+dstrain_library(matrix TORCH SOURCES comparison.cpp outcome.cpp section.cpp trial.cpp
   USES dstrain_engine nlohmann_json::nlohmann_json utf8proc::utf8proc)

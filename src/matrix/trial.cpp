@@ -58,6 +58,17 @@ Course read_course(const comm::World& world, const fs::path& folder, const confi
   return course;
 }
 
+/// A run that was too short to find its loss scale is no failure here, since it is tried again.
+Course follow(const comm::World& world, const engine::Run& run) {
+  const config::Config& config = run.job->config();
+  try {
+    engine::train(world, run);
+  } catch (const engine::UntrainedError&) {
+    // Its metrics say which steps were skipped.
+  }
+  return read_course(world, config.train.output_dir, config.debug);
+}
+
 /// The power of two to start from next time, if a dynamic scale overflowed and can be lower.
 std::optional<int> safer_scale_power(const config::LossScale& scale, const Course& course) {
   constexpr int kMargin = 2;
@@ -147,10 +158,10 @@ Trial train_until_applied(const comm::World& world, config::Request request, std
   request = with(std::move(request), bring_freeze_forward(trial, updates));
   for (int attempt = 1;; ++attempt) {
     world.on_leader([&] { fs::remove_all(folder); });
-    engine::Job job(world, settings_of(world, request), engine::Job::Purpose::kTrain, {});
-    engine::train(world, job);
+    const engine::Run run = engine::open_run(world, settings_of(world, request), {});
+    const engine::Job& job = *run.job;
     const config::Config& config = job.config();
-    Course course = read_course(world, folder, config.debug);
+    Course course = follow(world, run);
     const std::int64_t missing = updates - std::ssize(course.updates);
     if (missing <= 0) {
       if (config.precision.loss_scale != trial.asked.precision.loss_scale)

@@ -1,5 +1,7 @@
 #include "monitor/appended_file.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
 
 namespace dstrain::monitor {
@@ -13,6 +15,8 @@ void AppendedFile::write(std::string_view bytes) {
 }
 
 void AppendedFile::flush() { check(std::fflush(file_.get()) == 0); }
+
+void AppendedFile::sync() const { check(fsync(fileno(file_.get())) == 0); }
 
 void AppendedFile::check(bool succeeded) const {
   if (!succeeded) throw SystemError("cannot write {}: {}", path_.string(), last_system_error());

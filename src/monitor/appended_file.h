@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "base/files.h"
 
@@ -17,6 +18,10 @@ class AppendedFile {
   void write(std::string_view bytes);
   /// Lets readers see what was written.
   void flush();
+  /// Puts what was flushed on the disk. Any thread may call it.
+  void sync() const;
+  /// Gives the file's new name, for errors.
+  void note_rename(fs::path path) { path_ = std::move(path); }
 
  private:
   struct Close {

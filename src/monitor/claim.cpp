@@ -60,4 +60,14 @@ fs::path claim_folder(const fs::path& wanted, const SinkFormat& format, const fs
   return folder;
 }
 
+checkpoint::Inventory inventory_of(const fs::path& claimed, const SinkFormat& format) {
+  checkpoint::Inventory inventory(claimed / fmt::format(".dstrain-{}.json", format.section));
+  if (inventory.exists()) return inventory;
+  for (const fs::directory_entry& entry : fs::directory_iterator(claimed)) {
+    const std::string name = entry.path().filename();
+    if (format.was_written_by_first_release(name)) inventory.adopt(name, std::nullopt);
+  }
+  return inventory;
+}
+
 }  // namespace dstrain::monitor

@@ -9,4 +9,7 @@ namespace dstrain::monitor {
 /// a run gets the same one. A copy is another run, and so is one that was removed and begun again.
 fs::path claim_folder(const fs::path& wanted, const SinkFormat& format, const fs::path& run_folder);
 
+/// The monitor's files in a folder that it has claimed.
+checkpoint::Inventory inventory_of(const fs::path& claimed, const SinkFormat& format);
+
 }  // namespace dstrain::monitor

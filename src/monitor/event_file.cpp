@@ -83,28 +83,39 @@ std::string with_checksum(const std::string& bytes) {
   return bytes + little_endian(std::rotr(~crc, 15) + 0xA282EAD8U);
 }
 
-/// Discards the events of earlier launches, and returns a name that sorts after theirs. A TensorBoard that is
-/// watching must find the file that it was reading, so that one is emptied, and removed by the next launch.
-fs::path supersede_files_in(const fs::path& folder) {
+std::string name_at(std::int64_t stamp) { return fmt::format("{}{:010}{}", kPrefix, stamp, kSuffix); }
+
+/// 0 if the name has none.
+std::int64_t stamp_of(const std::string& name) {
+  std::uint32_t stamp = 0;
+  if (name.starts_with(kPrefix))
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), stamp);
+  return stamp;
+}
+
+/// Discards the events of earlier launches, and returns a file whose name sorts after theirs. A TensorBoard
+/// that is watching must find the file that it was reading, so that one is emptied, and removed by the next
+/// launch.
+fs::path supersede_files_in(checkpoint::Inventory& inventory) {
   std::int64_t stamp = std::time(nullptr);
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(kPrefix) || !name.ends_with(kSuffix)) continue;
-    std::uint32_t earlier = 0;
-    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), earlier);
-    stamp = std::max(stamp, std::int64_t{earlier} + 1);
-    if (entry.file_size() == 0) {
-      fs::remove(entry);
+  checkpoint::Inventory::Change change;
+  for (const auto& [name, written] : inventory.files()) {
+    stamp = std::max(stamp, stamp_of(name) + 1);
+    if (inventory.owns(name) && !fs::is_empty(inventory.folder() / name)) {
+      fs::resize_file(inventory.folder() / name, 0);
+      inventory.adopt(name, std::nullopt);
     } else {
-      fs::resize_file(entry, 0);
+      change.removals[name] = written;
     }
   }
-  return folder / fmt::format("{}{:010}{}", kPrefix, stamp, kSuffix);
+  inventory.apply(std::move(change));
+  inventory.unseal(name_at(stamp));
+  return inventory.folder() / name_at(stamp);
 }
 
 class EventFile final : public Sink {
  public:
-  explicit EventFile(const fs::path& folder) : file_(supersede_files_in(folder)) {
+  explicit EventFile(checkpoint::Inventory& inventory) : file_(supersede_files_in(inventory)) {
     const Message now = Message().number(kWallTime, static_cast<double>(std::time(nullptr)));
     append(Message(now).text(kFileVersion, "brain.Event:2"));
     // A restart at step 0 makes a TensorBoard that is watching forget what it has read.
@@ -133,9 +144,11 @@ class EventFile final : public Sink {
 }  // namespace
 
 SinkFormat tensorboard_format() {
-  return {
-      "tensorboard", [](const std::string& name) { return name.find("tfevents") != std::string::npos; },
-      [](const fs::path& folder) -> std::unique_ptr<Sink> { return std::make_unique<EventFile>(folder); }};
+  return {"tensorboard", [](const std::string& name) { return name.find("tfevents") != std::string::npos; },
+          [](const std::string& name) { return name == name_at(stamp_of(name)); },
+          [](checkpoint::Inventory& inventory) -> std::unique_ptr<Sink> {
+            return std::make_unique<EventFile>(inventory);
+          }};
 }
 
 }  // namespace dstrain::monitor

@@ -13,8 +13,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::int64_t kLongestLine = 1 << 20;
-
 double number(const Json& value) {
   return value.is_number() ? value.get<double>() : std::numeric_limits<double>::quiet_NaN();
 }
@@ -104,7 +102,7 @@ MetricsDamage read_metrics(const fs::path& path, const MetricsVisitor& visitor) 
   if (!file) throw InputError("cannot open {}: {}", path.string(), last_system_error());
   Reader reader(visitor);
   MetricsDamage damage;
-  std::string buffer(kLongestLine + 1, '\0');
+  std::string buffer(kLongestMetricsLine + 1, '\0');
   std::int64_t line = 1;
   for (; file.getline(buffer.data(), std::ssize(buffer)); ++line) {
     if (reader.take({buffer.data(), static_cast<std::size_t>(file.gcount() - (file.eof() ? 0 : 1))}))
@@ -118,7 +116,7 @@ MetricsDamage read_metrics(const fs::path& path, const MetricsVisitor& visitor) 
   if (file.bad()) throw InputError("cannot read {}: {}", path.string(), last_system_error());
   if (!file.eof()) {
     throw InputError("{}:{}: the line is longer than the limit of {}, so it is no run's. Remove it",
-                     path.string(), line, format_bytes(kLongestLine));
+                     path.string(), line, format_bytes(kLongestMetricsLine));
   }
   return damage;
 }

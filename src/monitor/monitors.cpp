@@ -82,7 +82,10 @@ Monitors::Monitors(const config::Config& config, const fs::path& metrics)
 void Monitors::open(const fs::path& wanted, const SinkFormat& format, const fs::path& run_folder) {
   try {
     const fs::path folder = claim_folder(wanted, format, run_folder);
-    outputs_.push_back({format.section, format.open(folder)});
+    Output output{format.section, std::make_unique<checkpoint::Inventory>(inventory_of(folder, format))};
+    output.inventory->remove_temporaries();
+    output.sink = format.open(*output.inventory);
+    outputs_.push_back(std::move(output));
     log::info("{}: writing to {}{}", format.section, folder.string(),
               folder == wanted ? "" : ", since the folder above it holds another run");
   } catch (const std::runtime_error& error) {
@@ -120,13 +123,23 @@ void Monitors::record(std::int64_t step, const tasks::Evaluation& evaluation) {
   if (std::exchange(last_evaluated_, step) != step) publish(event_of(evaluation, samples_, now_s()));
 }
 
+void Monitors::close() {
+  for (const Output& output : std::exchange(outputs_, {})) {
+    try {
+      output.inventory->seal();
+    } catch (const std::runtime_error& error) {
+      log::warn("{}: {}", output.section, error.what());
+    }
+  }
+}
+
 // Nothing is held back, because a job that fails ends without running destructors.
 void Monitors::publish(const Event& event) {
   for (Output& output : outputs_) {
     try {
       output.sink->write(event);
       output.sink->flush();
-    } catch (const SystemError& error) {
+    } catch (const std::runtime_error& error) {
       log::warn("{} stops here, and training goes on: {}. metrics.jsonl has every step", output.section,
                 error.what());
       output.sink.reset();

@@ -19,10 +19,14 @@ class Monitors {
   void record(const StepRecord& step);
   /// `step` is the last that was recorded.
   void record(std::int64_t step, const tasks::Evaluation& evaluation);
+  /// Records what the files hold at the end of a launch, so that the next does not replace one that the user
+  /// has edited.
+  void close();
 
  private:
   struct Output {
     const char* section;
+    std::unique_ptr<checkpoint::Inventory> inventory;
     std::unique_ptr<Sink> sink;
   };
 

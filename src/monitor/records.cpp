@@ -1,7 +1,9 @@
 #include "monitor/records.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 
@@ -9,6 +11,11 @@ namespace dstrain::monitor {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr std::array kStatuses = {"complete", "diverged", "stopped", "interrupted"};
+constexpr std::int64_t kLargestSummary = 1 << 20;
+/// A diagnosis quotes the names of samples, which are as long as the data makes them.
+constexpr std::size_t kLongestDiagnosis = 1 << 16;
 
 /// The double with the float's shortest decimal form: 3e-05 rather than 2.9999999242136255e-05.
 double tidy(float value) { return std::strtod(fmt::format("{}", value).c_str(), nullptr); }
@@ -19,6 +26,15 @@ Json as_object(const tasks::Evaluation& evaluation) {
   Json object = {{"count", evaluation.count}};
   for (const auto& [name, score] : evaluation.scores) object[name] = score;
   return object;
+}
+
+/// No object unless it is a small JSON file.
+Json read_summary(const fs::path& summary) {
+  std::error_code absent;
+  if (!fs::is_regular_file(summary, absent) || std::cmp_greater(fs::file_size(summary), kLargestSummary))
+    return {};
+  const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 8; };
+  return Json::parse(read_file(summary, kLargestSummary), is_shallow, /*allow_exceptions=*/false);
 }
 
 }  // namespace
@@ -49,6 +65,8 @@ std::string to_json(const StepRecord& record) {
       for (const float share : layer) shares.push_back(std::round(share * 1e5) / 1e5);
     }
   }
+  if (std::string line = object.dump(); std::ssize(line) < kLongestMetricsLine) return line;
+  for (const char* list : {"sample_numbers", "expert_load"}) object.erase(list);
   return object.dump();
 }
 
@@ -59,7 +77,6 @@ std::string to_json(std::int64_t step, const tasks::Evaluation& evaluation) {
 }
 
 std::string to_json(const Summary& summary) {
-  constexpr std::array kStatuses = {"complete", "diverged", "stopped", "interrupted"};
   Json object = {{"status", kStatuses.at(static_cast<std::size_t>(summary.status))},
                  {"steps", summary.steps},
                  {"skipped_steps", summary.skipped_steps},
@@ -75,40 +92,34 @@ std::string to_json(const Summary& summary) {
                  {"peak_device_bytes", summary.peak_device_bytes},
                  {"peak_host_bytes", summary.peak_host_bytes}};
   if (summary.eval) object["eval"] = as_object(*summary.eval);
-  if (summary.status == Summary::Status::kDiverged) object["diagnosis"] = summary.diagnosis;
+  if (summary.status == Summary::Status::kDiverged)
+    object["diagnosis"] = summary.diagnosis.substr(0, kLongestDiagnosis);
   return object.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string fingerprint_text(std::uint64_t fingerprint) { return fmt::format("{:016x}", fingerprint); }
 
-namespace {
-
-/// Empty if there is none.
-Json read_summary(const fs::path& summary) {
-  if (!fs::exists(summary)) return Json::object();
-  Json object = Json::parse(read_file(summary, 1 << 20), nullptr, /*allow_exceptions=*/false);
-  if (!object.contains("status") || !object.value("data_fingerprint", Json()).is_string() ||
-      !object.value("steps", Json()).is_number_integer()) {
-    throw InputError(
-        "{} is not a run's summary. Choose another train.output_dir, or --set train.resume=overwrite",
-        summary.string());
-  }
-  return object;
-}
-
-}  // namespace
-
-std::optional<FinishedRun> read_finished_run(const fs::path& summary) {
+std::optional<SummaryHead> read_summary_head(const fs::path& summary) {
   const Json object = read_summary(summary);
-  if (object.empty() || object["status"] != "complete") return std::nullopt;
-  return FinishedRun{object["steps"].get<std::int64_t>(), object["data_fingerprint"].get<std::string>()};
-}
-
-std::optional<std::int64_t> read_saved_step(const fs::path& summary) {
-  const Json object = read_summary(summary);
-  if (object.empty() || (object["status"] != "stopped" && object["status"] != "interrupted"))
+  if (!object.is_object() || !object.value("data_fingerprint", Json()).is_string() ||
+      !object.value("steps", Json()).is_number_integer())
     return std::nullopt;
-  return object["steps"].get<std::int64_t>();
+  const auto* status = std::ranges::find(kStatuses, object.value("status", Json()),
+                                         [](const char* name) { return Json(name); });
+  if (status == kStatuses.end()) return std::nullopt;
+  return SummaryHead{static_cast<Summary::Status>(status - kStatuses.begin()), object["steps"],
+                     object["data_fingerprint"], object.value("eval", Json()).contains("f1")};
+}
+
+std::optional<SummaryHead> read_finished_run(const fs::path& summary) {
+  std::optional<SummaryHead> head = read_summary_head(summary);
+  return head && head->status == Summary::Status::kComplete ? head : std::nullopt;
+}
+
+std::string with_evaluation(const fs::path& summary, const tasks::Evaluation& evaluation) {
+  Json object = read_summary(summary);
+  object["eval"] = as_object(evaluation);
+  return object.dump(2);
 }
 
 std::optional<MetricsLine> identify_metrics_line(std::string_view line) {

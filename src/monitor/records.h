@@ -65,15 +65,23 @@ std::string to_json(const Summary& summary);
 
 std::string fingerprint_text(std::uint64_t fingerprint);
 
-struct FinishedRun {
+/// What a later launch needs of a summary.
+struct SummaryHead {
+  Summary::Status status = Summary::Status::kComplete;
   std::int64_t steps = 0;
   std::string data_fingerprint;
+  bool has_predictions = false;
 };
 
-/// None unless `summary` is there, and is that of a run that finished.
-std::optional<FinishedRun> read_finished_run(const fs::path& summary);
-/// The step at which a run was saved and left off, if that is what `summary` says.
-std::optional<std::int64_t> read_saved_step(const fs::path& summary);
+/// None unless `summary` is there, and is a run's.
+std::optional<SummaryHead> read_summary_head(const fs::path& summary);
+/// The same for a run that finished.
+std::optional<SummaryHead> read_finished_run(const fs::path& summary);
+/// The text of a run's `summary`, with another score.
+std::string with_evaluation(const fs::path& summary, const tasks::Evaluation& evaluation);
+
+/// No line of metrics.jsonl is longer.
+inline constexpr std::int64_t kLongestMetricsLine = 1 << 20;
 
 struct MetricsLine {
   std::int64_t step = 0;

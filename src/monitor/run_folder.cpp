@@ -1,31 +1,22 @@
 #include "monitor/run_folder.h"
 
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <chrono>
-#include <random>
-#include <thread>
+#include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
+#include "checkpoint/hub_cache.h"
+#include "checkpoint/manifest.h"
 
 namespace dstrain::monitor {
 namespace {
 
-using namespace std::chrono_literals;
+using checkpoint::Inventory;
+using Kind = Inventory::Kind;
 
-constexpr std::string_view kMark = ".job-";
-constexpr const char* kStagedModel = "model.partial";
-constexpr const char* kReplacedModel = "model.replaced";
-
-/// The summary is first, so that a folder that is half cleared does not pass for complete.
-std::array<fs::path, 4> results_in(const fs::path& folder) {
-  return {RunFolder::summary_in(folder), RunFolder::model_in(folder), folder / "predictions.json",
-          RunFolder::metrics_in(folder)};
+bool has_content(const fs::path& file) {
+  std::error_code absent;
+  return fs::exists(file, absent) && !fs::is_empty(file, absent);
 }
 
 bool is_within(const fs::path& inner, const fs::path& outer) {
@@ -34,7 +25,8 @@ bool is_within(const fs::path& inner, const fs::path& outer) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
-void refuse_to_replace_sources(const config::Config& config) {
+/// Returns the run's folder.
+fs::path refuse_to_replace_sources(const config::Config& config) {
   const fs::path& folder = config.train.output_dir;
   const std::optional<fs::path>& init_from = config.train.init_from;
   for (const auto& source :
@@ -48,16 +40,7 @@ void refuse_to_replace_sources(const config::Config& config) {
                        source->string());
     }
   }
-}
-
-template <class Condition>
-bool comes_true_within(std::chrono::seconds patience, const Condition& condition) {
-  const auto end = std::chrono::steady_clock::now() + patience;
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > end) return false;
-    std::this_thread::sleep_for(100ms);
-  }
-  return true;
+  return folder;
 }
 
 struct Kept {
@@ -82,149 +65,243 @@ Kept lines_up_to(std::string_view text, std::int64_t step, bool keeps_evaluation
 
 }  // namespace
 
-RunFolder::RunFolder(const config::Config& config) : path_(config.train.output_dir) {
-  refuse_to_replace_sources(config);
-  lock();
+RunFolder::RunFolder(const config::Config& config)
+    : lock_(refuse_to_replace_sources(config)),
+      inventory_(open_inventory(config.train.output_dir)),
+      shelf_(config.train.output_dir) {
+  inventory_.recover();
+  if (!holds_run(inventory_)) refuse_other_programs_files();
 }
 
-RunFolder::~RunFolder() {
-  std::error_code ignored;
-  if (!mark_.empty()) fs::remove(mark_, ignored);
-}
-
-// The system drops the lock when the process dies, so a dead job never blocks its restart; but the ranks of
-// one that was killed a moment ago may still be on their way out. A file system without locks is no reason
-// not to train.
-void RunFolder::lock() {
-  std::error_code error;
-  fs::create_directories(path_, error);
-  if (!error) lock_.reset(std::fopen((path_ / ".lock").c_str(), "ae"));
-  if (!lock_) {
-    throw InputError("cannot write to train.output_dir, {}: {}", path_.string(),
-                     error ? error.message() : last_system_error());
+void RunFolder::refuse_other_programs_files() const {
+  std::optional<fs::path> foreign = shelf_.find_foreign();
+  for (const char* name : {kSummaryFile, kMetricsFile, kPredictionsFile, kModelConfig, kModelWeights}) {
+    if (has_content(path() / name)) foreign = path() / name;
   }
-  const auto is_free = [&] {
-    if (flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) == 0) return true;
-    if (errno == EWOULDBLOCK) return false;
-    log::warn("{} cannot be locked ({}), so a second job there would take the run over from this one",
-              path_.string(), last_system_error());
-    return true;
-  };
-  if (!comes_true_within(3s, is_free)) {
-    throw InputError("another job is writing to {}. Wait for it, or choose another train.output_dir",
-                     path_.string());
-  }
+  if (!foreign) return;
+  throw InputError(
+      "{} was not written by dstrain, and a run needs that name. Choose another train.output_dir, or move it",
+      foreign->string());
 }
 
-std::optional<fs::path> RunFolder::config_of_results() const {
-  for (const fs::path& result : results_in(path_)) {
-    if (!fs::exists(result) || fs::is_empty(result)) continue;
-    if (fs::exists(config_in(path_))) return config_in(path_);
-    throw InputError("{} is there already, from an unknown run. {}", result.string(), kWaysOut);
+bool RunFolder::has_results() const {
+  return has_model() || summary() || (inventory_.lists(kMetricsFile) && has_content(path() / kMetricsFile));
+}
+
+bool RunFolder::has_model() const {
+  return inventory_.lists(kModelWeights) &&
+         checkpoint::has_content(model_in(path()), checkpoint::Content::kWeights);
+}
+
+std::optional<fs::path> RunFolder::recorded_config() const {
+  if (inventory_.owns(kConfigFile)) return config_in(path());
+  for (const std::int64_t step : shelf_.steps()) {
+    if (fs::exists(config_in(shelf_.path_of(step)))) return config_in(shelf_.path_of(step));
   }
   return std::nullopt;
 }
 
-std::string RunFolder::sign_in() {
-  std::string name = fmt::format("{:08x}", std::random_device()());
-  mark_ = path_ / (std::string(kMark) + name);
-  if (!File(std::fopen(mark_.c_str(), "we")))
-    throw InputError("cannot write to train.output_dir, {}: {}", path_.string(), last_system_error());
-  return name;
+void RunFolder::take_over() {
+  lock_.refuse_if_taken_over();
+  lock_.remove_other_marks();
+  remove_temporaries();
 }
 
-// Opened, because a network file system answers `stat` from memory.
-bool RunFolder::is_still_ours() const {
-  return File(std::fopen(mark_.c_str(), "re")) != nullptr || (errno != ENOENT && errno != ESTALE);
+void RunFolder::remove_drafts() {
+  shelf_.remove_drafts();
+  inventory_.remove_temporaries(checkpoint::Shelf::kName);
 }
 
-void RunFolder::refuse_if_taken_over() const {
-  if (!is_still_ours())
-    throw SystemError("{} has been removed, or another job has taken it over", path_.string());
+void RunFolder::remove_temporaries() {
+  shelf_.remove_drafts();
+  inventory_.remove_temporaries();
 }
 
-// Opening a folder makes an NFS client forget that a name in it did not exist.
-void RunFolder::check_shared(const fs::path& folder, std::string_view mark) {
-  const auto is_visible = [&] {
-    std::error_code absent;
-    if (fs::exists(folder / fmt::format("{}{}", kMark, mark), absent)) return true;
-    fs::path above;
-    for (const fs::path& name : fs::absolute(folder))
-      const fs::directory_iterator opened(above /= name, absent);
-    return false;
-  };
-  if (comes_true_within(5s, is_visible)) return;
-  throw InputError(
-      "train.output_dir, {}, is not the folder that rank 0 sees, and every rank writes a part of each "
-      "checkpoint. Put it on a file system that all hosts share, or do without checkpoints: --set "
-      "train.save_every=0",
-      folder.string());
+std::string RunFolder::staged(std::string_view name) const {
+  return fmt::format("partial-{}/{}", lock_.name(), name);
 }
 
-void RunFolder::begin(const config::Settings& settings) {
-  for (const fs::path& result : results_in(path_)) fs::remove_all(result);
-  open_for_results(settings);
+fs::path RunFolder::stage(std::string_view name) {
+  lock_.refuse_if_taken_over();
+  inventory_.reserve({staged(""), staged(name)});
+  fs::create_directories(path() / staged(""));
+  return path() / staged(name);
 }
 
-bool RunFolder::resume(const config::Settings& settings, std::int64_t step) {
-  fs::remove(summary_in(path_));
-  flush_folder(path_);
-  Kept kept;
-  if (fs::exists(metrics_in(path_))) {
-    {
-      const MappedFile file(metrics_in(path_));
-      kept = lines_up_to({reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()}, step,
-                         /*keeps_evaluation=*/step < settings.config().train.steps);
+Inventory::Move RunFolder::stage(const char* name, std::string_view content) {
+  write_file_atomically(stage(name), content);
+  return {staged(name), name};
+}
+
+void RunFolder::begin(const config::Settings& settings, const RunIdentity& identity, bool replaces) {
+  take_over();
+  replacement_ = {.identity = identity, .is_overwriting = settings.config().train.overwrite};
+  static_cast<void>(stage(kConfigFile, settings.to_saved_json()));
+  metrics_.emplace(stage(kMetricsFile));
+  if (replaces) return;
+  inventory_.apply(end_of_replaced_run());
+  remove_temporaries();
+}
+
+// The summary goes first, so that a folder that is half changed does not pass for complete.
+RunFolder::Change RunFolder::end_of_replaced_run() {
+  DS_ASSERT(replacement_ && metrics_);
+  if (inventory_.lists(kSummaryFile)) inventory_.vacate(kSummaryFile);
+  Change change{
+      .moves = {{staged(kConfigFile), kConfigFile}, {staged(kMetricsFile), kMetricsFile, Kind::kGrowing}},
+      .notes = replacement_->notes()};
+  for (const std::int64_t step : shelf_.steps()) {
+    if (shelf_.is_removable(step)) {
+      change.add(shelf_.removal(step));
+    } else {
+      shelf_.set_aside(step, "replaced");
     }
-    fs::resize_file(metrics_in(path_), kept.bytes);
   }
-  open_for_results(settings);
+  replacement_.reset();
+  metrics_->note_rename(path() / kMetricsFile);
+  return change;
+}
+
+bool RunFolder::resume(const config::Settings& settings, const RunIdentity& identity, std::int64_t step) {
+  take_over();
+  if (inventory_.lists(kSummaryFile) || summary()) inventory_.vacate(kSummaryFile);
+  RunRecord resumed{
+      .identity = identity, .is_saved = step > 0, .is_overwriting = settings.config().train.overwrite};
+  if (identity.weights.empty()) resumed.identity.weights = record().identity.weights;  // They may be gone.
+  inventory_.apply({.moves = {stage(kConfigFile, settings.to_saved_json())}, .notes = resumed.notes()});
+  remove_temporaries();
+  return cut_metrics(step, /*keeps_evaluation=*/step < settings.config().train.steps);
+}
+
+void RunFolder::reopen() { take_over(); }
+
+bool RunFolder::cut_metrics(std::int64_t step, bool keeps_evaluation) {
+  const fs::path file = path() / kMetricsFile;
+  inventory_.unseal(kMetricsFile);
+  Kept kept;
+  if (fs::exists(file)) {
+    {
+      const MappedFile mapped(file);
+      kept = lines_up_to({reinterpret_cast<const char*>(mapped.bytes().data()), mapped.bytes().size()}, step,
+                         keeps_evaluation);
+    }
+    fs::resize_file(file, kept.bytes);
+  }
+  metrics_.emplace(file);
   return kept.ends_with_evaluation;
 }
 
-void RunFolder::open_for_results(const config::Settings& settings) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
-    const fs::path name = entry.path().filename();
-    if (name.string().starts_with(kMark) && name != mark_.filename()) fs::remove(entry);
-  }
-  write_file_atomically(config_in(path_), settings.to_saved_json());
-  metrics_.reset(std::fopen(metrics_in(path_).c_str(), "ae"));
-  if (!metrics_) fail_metrics();
+void RunFolder::learn_model_files(const std::function<void(const fs::path&)>& describe_model_in) {
+  model_files_ = inventory_.names_written_by(describe_model_in, fmt::format(".partial-{}", lock_.name()));
 }
 
-void RunFolder::fail_metrics() const {
-  throw SystemError("cannot write {}: {}", metrics_in(path_).string(), last_system_error());
+fs::path RunFolder::metrics_file() const {
+  return path() / (is_replacing() ? staged(kMetricsFile) : kMetricsFile);
 }
 
 void RunFolder::append_metrics(std::string_view json) {
-  if (std::fputs(fmt::format("{}\n", json).c_str(), metrics_.get()) < 0 || std::fflush(metrics_.get()) != 0)
-    fail_metrics();
+  DS_ASSERT(metrics_);
+  metrics_->write(fmt::format("{}\n", json));
+  metrics_->flush();
 }
 
 void RunFolder::flush_metrics() const {
-  if (fsync(fileno(metrics_.get())) != 0) fail_metrics();
+  if (metrics_) metrics_->sync();
 }
 
-fs::path RunFolder::stage_model() const {
-  refuse_if_taken_over();
-  fs::remove_all(path_ / kStagedModel);
-  fs::create_directory(path_ / kStagedModel);
-  return path_ / kStagedModel;
+// On a network file system, ranks that race to make a folder can each be told that it is there and is none.
+void RunFolder::stage_checkpoint(std::int64_t step, int ranks) {
+  lock_.refuse_if_taken_over();
+  const fs::path draft = shelf_.draft_of(step, lock_.name());
+  const std::string folder = fmt::format("{}/{}/", checkpoint::Shelf::kName, draft.filename().string());
+  std::vector<std::string> names = {folder, folder + kConfigFile,
+                                    folder + std::string(checkpoint::kManifestFile)};
+  for (const std::string& name : model_files_) names.push_back(folder + name);
+  for (int rank = 0; rank < ranks; ++rank) names.push_back(folder + checkpoint::part_file(rank));
+  inventory_.reserve(names);
+  fs::create_directories(draft);
 }
 
-void RunFolder::commit_model() const {
-  fs::remove_all(path_ / kReplacedModel);
-  if (fs::exists(model_in(path_))) fs::rename(model_in(path_), path_ / kReplacedModel);
-  fs::rename(path_ / kStagedModel, model_in(path_));
-  flush_folder(path_);
-  std::error_code still_open;
-  fs::remove_all(path_ / kReplacedModel, still_open);
+void RunFolder::commit_checkpoint(std::int64_t step) {
+  if (replacement_) {
+    replacement_->is_saved = true;
+    Change change = shelf_.publication(step, lock_.name());
+    change.add(end_of_replaced_run());
+    return inventory_.apply(std::move(change));
+  }
+  shelf_.publish(step, lock_.name(), inventory_);
+  RunRecord saved = record();
+  if (step > 0 && !std::exchange(saved.is_saved, true)) inventory_.apply({.notes = saved.notes()});
 }
 
-void RunFolder::write_summary(const Summary& summary) const {
-  refuse_if_taken_over();
+void RunFolder::forget_saves() {
+  RunRecord unsaved = record();
+  unsaved.is_saved = false;
+  inventory_.apply({.notes = unsaved.notes()});
+}
+
+// Inside the model's folder if there is one, since that may be a link to another disk.
+fs::path RunFolder::stage_model() {
+  lock_.refuse_if_taken_over();
+  staged_model_ = fs::is_directory(model_in(path()))
+                      ? fmt::format("{}/.partial-{}/", kModelFolder, lock_.name())
+                      : fmt::format("{}.partial-{}/", kModelFolder, lock_.name());
+  std::vector<std::string> names = {staged_model_,
+                                    staged_model_ + fs::path(kModelWeights).filename().string()};
+  for (const std::string& name : model_files_) names.push_back(staged_model_ + name);
+  inventory_.reserve(names);
+  fs::create_directory(path() / staged_model_);
+  return path() / staged_model_;
+}
+
+// The weights come last, so that a folder that has them has the rest. The old predictions are the old
+// model's.
+void RunFolder::commit_model() {
+  lock_.refuse_if_taken_over();
+  const std::string model = std::string(kModelFolder) + "/";
+  Change change = is_replacing() ? end_of_replaced_run() : Change();
+  if (inventory_.lists(kPredictionsFile)) inventory_.vacate(kPredictionsFile);
+  for (const std::string& name : model_files_)
+    change.moves.push_back({staged_model_ + name, model + name, Kind::kEditable});
+  change.moves.push_back({staged_model_ + fs::path(kModelWeights).filename().string(), kModelWeights});
+  for (const auto& [name, written] : inventory_.files()) {
+    if (name.starts_with(model) && std::ranges::count(change.moves, name, &Inventory::Move::to) == 0)
+      change.removals[name] = written;
+  }
+  inventory_.apply(std::move(change));
+  remove_temporaries();
+}
+
+fs::path RunFolder::stage_predictions() { return stage(kPredictionsFile).parent_path(); }
+
+void RunFolder::commit_results(Change change, const RunRecord& record) {
+  if (fs::exists(path() / staged(kPredictionsFile)))
+    change.moves.insert(change.moves.begin(), {staged(kPredictionsFile), kPredictionsFile});
+  change.notes = record.notes();
   flush_metrics();
-  write_file_atomically(summary_in(path_), to_json(summary) + "\n");
+  inventory_.apply(std::move(change));
+  remove_temporaries();
+  inventory_.seal();
+}
+
+void RunFolder::write_summary(const Summary& summary, const std::string& evaluation) {
+  if (is_replacing()) return;
+  RunRecord ended = record();
+  ended.evaluation = evaluation;
+  ended.is_overwriting = ended.is_overwriting && summary.status == Summary::Status::kInterrupted;
+  commit_results({.moves = {stage(kSummaryFile, to_json(summary) + "\n")}}, ended);
+}
+
+void RunFolder::replace_evaluation(const config::Settings& settings, const tasks::Evaluation& score,
+                                   const std::string& evaluation) {
+  const std::int64_t step = settings.config().train.steps;
+  const std::string summary = with_evaluation(summary_in(path()), score) + "\n";
+  cut_metrics(step, /*keeps_evaluation=*/false);
+  append_metrics(to_json(step, score));
+  RunRecord scored = record();
+  scored.evaluation = evaluation;
+  commit_results({.moves = {stage(kConfigFile, settings.to_saved_json()), stage(kSummaryFile, summary)}},
+                 scored);
 }
 
 }  // namespace dstrain::monitor

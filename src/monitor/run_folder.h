@@ -1,80 +1,113 @@
 #pragma once
 
-#include <cstdio>
-#include <memory>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "base/files.h"
+#include "checkpoint/shelf.h"
 #include "config/settings.h"
+#include "monitor/appended_file.h"
+#include "monitor/folder_lock.h"
 #include "monitor/records.h"
+#include "monitor/run_record.h"
 
 namespace dstrain::monitor {
 
-/// train.output_dir, in which only the leading rank touches anything but checkpoints. Files that a run does
-/// not write are never touched.
+/// train.output_dir, for the leading rank. Every change goes through the run's inventory, so it touches no
+/// file that dstrain did not write.
+///
+/// A run that overwrites another is *replacing* until it has trained weights to put on the disk. Until then
+/// the other run is whole, and this one's config and metrics wait in a temporary folder. The other run's
+/// model stays longer still, until there is a new model.
 class RunFolder {
  public:
   static constexpr std::string_view kWaysOut =
       "Choose another train.output_dir, or replace that run with --set train.resume=overwrite";
 
-  /// Locks the folder for this job. Throws InputError if another job is using it.
+  /// Locks the folder for this job. Throws InputError if another job is using it, or if it holds another
+  /// program's results under the names that a run writes.
   explicit RunFolder(const config::Config& config);
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
-  ~RunFolder();
 
   /// Where a finished run's weights are.
-  static fs::path model_in(const fs::path& folder) { return folder / "model"; }
-  static fs::path config_in(const fs::path& folder) { return folder / "config.resolved.json"; }
-  static fs::path summary_in(const fs::path& folder) { return folder / "summary.json"; }
-  static fs::path metrics_in(const fs::path& folder) { return folder / "metrics.jsonl"; }
+  static fs::path model_in(const fs::path& folder) { return folder / kModelFolder; }
+  static fs::path config_in(const fs::path& folder) { return folder / kConfigFile; }
+  static fs::path summary_in(const fs::path& folder) { return folder / kSummaryFile; }
 
-  [[nodiscard]] const fs::path& path() const { return path_; }
-  [[nodiscard]] std::optional<FinishedRun> finished_run() const {
-    return read_finished_run(summary_in(path_));
-  }
-  /// The config of the run that wrote the results here, if there are any. Throws InputError if it is missing.
-  [[nodiscard]] std::optional<fs::path> config_of_results() const;
+  [[nodiscard]] const fs::path& path() const { return inventory_.folder(); }
+  [[nodiscard]] FolderLock& lock() { return lock_; }
+  [[nodiscard]] const checkpoint::Shelf& shelf() const { return shelf_; }
 
-  /// Leaves a mark that only this job has, and returns its name. `begin` and `resume` remove all others'.
-  /// Where locks do not reach across hosts, that is how the earlier of two jobs learns that it must stop.
-  std::string sign_in();
-  [[nodiscard]] bool is_still_ours() const;
-  void refuse_if_taken_over() const;
-  /// For any rank. Throws InputError if it cannot see the mark that the leader has left.
-  static void check_shared(const fs::path& folder, std::string_view mark);
+  // What an earlier launch left.
+  [[nodiscard]] RunRecord record() const { return RunRecord::of(inventory_.notes()); }
+  [[nodiscard]] std::optional<SummaryHead> summary() const { return read_summary_head(summary_in(path())); }
+  /// Whether it logged a step or wrote a result.
+  [[nodiscard]] bool has_results() const;
+  [[nodiscard]] bool has_model() const;
+  [[nodiscard]] bool has_work_to_lose() const { return has_model() || !shelf_.steps().empty(); }
+  /// Its config as it wrote it: config.resolved.json, or a checkpoint's copy if the user has edited that.
+  [[nodiscard]] std::optional<fs::path> recorded_config() const;
 
-  /// Removes what an earlier attempt wrote, and writes config.resolved.json.
-  void begin(const config::Settings& settings);
+  // A launch that writes starts with one of these three.
+  /// Starts a new run. Unless it `replaces` one, what an earlier attempt logged goes at once.
+  void begin(const config::Settings& settings, const RunIdentity& identity, bool replaces);
   /// Keeps the metrics up to `step`, and a shorter run's model until it is replaced. Returns whether they end
   /// with that step's evaluation. The final one never counts, since its predictions may be missing.
-  bool resume(const config::Settings& settings, std::int64_t step);
+  bool resume(const config::Settings& settings, const RunIdentity& identity, std::int64_t step);
+  /// Prepares for `replace_evaluation`.
+  void reopen();
 
+  [[nodiscard]] bool is_replacing() const { return replacement_.has_value(); }
+  /// Learns which small files a model and a checkpoint have, by having them written once.
+  void learn_model_files(const std::function<void(const fs::path&)>& describe_model_in);
+
+  [[nodiscard]] fs::path metrics_file() const;
   /// Adds a line to metrics.jsonl, where it can be read at once.
   void append_metrics(std::string_view json);
   /// Puts the lines so far on the disk. Any thread may call it.
   void flush_metrics() const;
-  /// An empty folder to write the model into, which `commit_model` then renames.
-  [[nodiscard]] fs::path stage_model() const;
-  void commit_model() const;
-  void write_summary(const Summary& summary) const;
+
+  /// Makes the shelf's draft for the ranks to write their parts into.
+  void stage_checkpoint(std::int64_t step, int ranks);
+  void commit_checkpoint(std::int64_t step);
+  /// Removes the checkpoints that were begun or withdrawn, while no save is under way.
+  void remove_drafts();
+  /// The same, and all else that a launch has begun to write. It ends a replacement that has not happened.
+  void remove_temporaries();
+  /// For a run whose checkpoints were all set aside, so that it may start again.
+  void forget_saves();
+
+  /// An empty folder to write the model into, from which `commit_model` moves it.
+  [[nodiscard]] fs::path stage_model();
+  void commit_model();
+  /// A folder for the final evaluation's predictions, which go in with the summary.
+  [[nodiscard]] fs::path stage_predictions();
+  /// Does nothing while replacing. `evaluation` is a fingerprint of what the score was measured on.
+  void write_summary(const Summary& summary, const std::string& evaluation);
+  /// Gives a finished run another final score.
+  void replace_evaluation(const config::Settings& settings, const tasks::Evaluation& score,
+                          const std::string& evaluation);
 
  private:
-  struct Close {
-    void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
-  };
-  using File = std::unique_ptr<std::FILE, Close>;
+  using Change = checkpoint::Inventory::Change;
 
-  void lock();
-  void open_for_results(const config::Settings& settings);
-  [[noreturn]] void fail_metrics() const;
+  void refuse_other_programs_files() const;
+  void take_over();
+  [[nodiscard]] std::string staged(std::string_view name) const;
+  [[nodiscard]] fs::path stage(std::string_view name);
+  [[nodiscard]] checkpoint::Inventory::Move stage(const char* name, std::string_view content);
+  bool cut_metrics(std::int64_t step, bool keeps_evaluation);
+  [[nodiscard]] Change end_of_replaced_run();
+  void commit_results(Change change, const RunRecord& record);
 
-  fs::path path_;
-  fs::path mark_;
-  File lock_;
-  File metrics_;
+  FolderLock lock_;
+  checkpoint::Inventory inventory_;
+  checkpoint::Shelf shelf_;
+  std::optional<RunRecord> replacement_;  ///< This run's, while the folder still has the other's.
+  std::vector<std::string> model_files_;
+  std::string staged_model_;
+  std::optional<AppendedFile> metrics_;
 };
 
 }  // namespace dstrain::monitor

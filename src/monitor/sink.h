@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "checkpoint/inventory.h"
 
 namespace dstrain::monitor {
 
@@ -35,8 +36,10 @@ struct SinkFormat {
   const char* section;  ///< Of the config.
   /// Whether a file of this name holds such a monitor's values, whichever program wrote it.
   bool (*is_output)(const std::string& name);
-  /// Starts afresh in a folder that belongs to this run, discarding what earlier launches wrote.
-  std::unique_ptr<Sink> (*open)(const fs::path& folder);
+  /// Whether version 0.1.0, which kept no inventory, gave one of its files this very name.
+  bool (*was_written_by_first_release)(const std::string& name);
+  /// Starts afresh in the inventory's folder, discarding what earlier launches wrote. It outlives the sink.
+  std::unique_ptr<Sink> (*open)(checkpoint::Inventory& inventory);
 };
 
 SinkFormat tensorboard_format();

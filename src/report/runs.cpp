@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "config/parser.h"
 #include "monitor/metrics_file.h"
 #include "report/history.h"
 
@@ -69,14 +70,29 @@ Json read_object(const fs::path& file, std::vector<std::string>& notes) {
   return Json::object();
 }
 
-void flatten(const Json& object, const std::string& prefix, Json& values) {
-  for (const auto& [key, value] : object.items()) {
-    if (value.is_object()) {
-      flatten(value, prefix + key + ".", values);
-    } else if (key != "api_key") {  // Pages get passed around.
-      values[prefix + key] = value.is_string() ? value.get<std::string>() : value.dump();
+void flatten(const config::Node& object, const std::string& prefix, Json& values) {
+  for (const config::Node& value : object.children) {
+    if (value.is(config::Node::Kind::kObject)) {
+      flatten(value, prefix + value.name + ".", values);
+    } else if (value.name != "api_key") {  // Pages get passed around.
+      values[prefix + value.name] = value.is(config::Node::Kind::kText) ? value.text : to_line(value);
     }
   }
+}
+
+/// By dotted key. Empty if the file is missing, and with a note if it is of no use.
+Json read_config(const fs::path& file, std::vector<std::string>& notes) {
+  Json values = Json::object();
+  if (!fs::exists(file)) return values;
+  try {
+    config::Report ignored;
+    flatten(config::parse_config(read_text_file(file, config::kMaxFileBytes), file.string(), ignored), "",
+            values);
+  } catch (const InputError& error) {
+    notes.push_back(
+        fmt::format("{} is not a JSON object, and is left out: {}", file.filename().string(), error.what()));
+  }
+  return values;
 }
 
 std::int64_t last_written_s(const fs::path& file) {
@@ -105,7 +121,7 @@ Json read_run(const fs::path& folder) {
   Json run = history.to_json();
   run["written"] = last_written_s(folder / kMetrics);
   run["summary"] = std::move(summary);
-  flatten(read_object(folder / "config.resolved.json", notes), "", run["config"] = Json::object());
+  run["config"] = read_config(folder / "config.resolved.json", notes);
   run["notes"] = notes;
   for (const std::string& note : notes) log::warn("{}: {}", folder.string(), note);
   return run;

@@ -173,24 +173,43 @@ TEST_CASE("an export joins the slices, and replaces nothing") {
   CHECK_CONTAINS(input_error_of([&] { export_model(reader, target.path()); }), "model.safetensors is there");
 }
 
-TEST_CASE("a shelf sees and removes only what it made") {
+TEST_CASE_FIXTURE(Sample, "a shelf sees and removes only what it made") {
   const test::ScratchFolder run;
   const Shelf shelf(run.path());
+  Inventory inventory(run.path() / "record");
   CHECK(shelf.steps().empty());
-  for (const char* name :
-       {"step-9", "step-10", "step-011", "step-12.bak", "step--1", "best", "partial-step-13-a"})
-    fs::create_directories(shelf.folder() / name);
-  CHECK(shelf.steps() == Steps{10, 9});
-  shelf.publish(13, "a");
+  fs::create_directories(shelf.folder());
+  for (const char* name : {"step-7", "step-8", "step-9", "step-10", "step-011", "step-12.bak", "step--1",
+                           "best", "partial-step-13-a", "partial-step-14-a"})
+    fs::copy(path(), shelf.folder() / name);
+  for (const char* name : {"step-7/config.json", "step-8/notes", "step-14/notes", "step-500/manifest.json"})
+    run.write(fs::path("checkpoints") / name, "mine");
+  CHECK(shelf.steps() == Steps{10, 9, 8, 7});
+  CHECK(shelf.find_foreign() == shelf.path_of(500));
+  for (const int step : {13, 14}) shelf.publish(step, "a", inventory);
   shelf.set_aside(10, "damaged");
-  shelf.withdraw(9);
-  CHECK(shelf.steps() == Steps{13});
+  for (const int step : {7, 8, 9}) shelf.withdraw(step);
+  CHECK(shelf.steps() == Steps{14, 13});
+  CHECK_NOTHROW(Reader(shelf.path_of(14)).verify());
+  shelf.set_aside(14, "diverged");
   shelf.remove_drafts();
   std::vector<std::string> left;
   for (const auto& entry : fs::directory_iterator(shelf.folder())) left.push_back(entry.path().filename());
   std::ranges::sort(left);
-  CHECK(left ==
-        std::vector<std::string>{"best", "damaged-step-10", "step--1", "step-011", "step-12.bak", "step-13"});
+  CHECK(left == std::vector<std::string>{"best", "damaged-step-10", "diverged-step-14", "step--1", "step-011",
+                                         "step-12.bak", "step-13", "step-14", "step-500", "step-7",
+                                         "step-8"});
+  for (const int step : {7, 8, 14, 500}) {
+    const std::vector<fs::path> files(fs::directory_iterator(shelf.path_of(step)), {});
+    REQUIRE(files.size() == 1);
+    CHECK(read_file(files.front(), 100) == "mine");
+  }
+}
+
+TEST_CASE_FIXTURE(Sample, "a model whose manifest could not be read back is refused before it trains") {
+  CHECK_NOTHROW(refuse_oversized(manifest));
+  manifest.tensors.assign(17, {.name = std::string(1 << 20, 'w'), .shape = {1}});
+  CHECK_CONTAINS(input_error_of([&] { refuse_oversized(manifest); }), "limit of 16.0 MiB");
 }
 
 TEST_CASE("a shelf on a disk that is not mounted does not pass for an empty one") {

@@ -187,8 +187,12 @@ TEST_CASE("every honoured key changes the config, and the run's folder if it def
     return settings.config();
   };
   // These take the parameter, as in DeepSpeed, and are listed as having no use for it.
-  const std::set<std::string> idle = {"AdamW adam_w_mode", "OneBitAdam eps_inside_sqrt",
-                                      "ZeroOneAdam eps_inside_sqrt", "OneBitLamb eps_inside_sqrt"};
+  const std::set<std::string> idle = {"AdamW adam_w_mode",
+                                      "Muon adam_w_mode",
+                                      "Muon torch_adam",
+                                      "OneBitAdam eps_inside_sqrt",
+                                      "ZeroOneAdam eps_inside_sqrt",
+                                      "OneBitLamb eps_inside_sqrt"};
   const auto try_out = [&](const Key& key, std::size_t type) {
     const std::string section = section_of(key.path);
     const Trial trial = trial_of(key, type);
@@ -200,6 +204,7 @@ TEST_CASE("every honoured key changes the config, and the run's folder if it def
       return;
     }
     const bool moves_folder = key.defines_experiment || key.path == "train.output_dir" ||
+                              key.path == "train.epochs" || key.path == "train.max_steps" ||
                               key.path == "optimizer.params.torch_adam" || section == "amp" ||
                               section == "torch_autocast";
     CHECK((after.train.output_dir != before.train.output_dir) == moves_folder);

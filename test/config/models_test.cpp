@@ -48,9 +48,12 @@ std::string refusal_of(const std::string& text, const Texts& overrides, const Mo
   return test::input_error_of([&] { adopted(text, overrides, sizes); });
 }
 
-TEST_CASE("SQuAD runs keep the folders that they had before there were other tasks") {
-  CHECK(config_of("{}").train.output_dir == "runs/bert-large-squad-739217ae");
-  CHECK(config_of("{}", {"model.name=bert", "model.pretrained=small"}).train.output_dir ==
+TEST_CASE("the folders that version 0.1.0 named are still known") {
+  const auto named = [](const Settings& settings) {
+    return settings.default_folder(settings.fingerprints().first_release_folder);
+  };
+  CHECK(named(settings_of("{}")) == "runs/bert-large-squad-739217ae");
+  CHECK(named(settings_of("{}", {"model.name=bert", "model.pretrained=small"})) ==
         "runs/bert-squad-010b6cd9");
 }
 

@@ -92,7 +92,7 @@ def test_damaged_checkpoints_are_named_and_passed_over_and_saved_again(dstrain, 
         "eval", "--checkpoint", checkpoint_of(before, 6), settings={"data.eval": "synthetic"}
     ).assert_error(2, "part-00000", "checksum")
 
-    run = dstrain.train(JOB, OUT, ranks=2)
+    run = dstrain.train(JOB, OUT, {"train.keep_last": 2}, ranks=2)
     for cause in (
         "step-8/part-00001.safetensors has",
         "step-6/part-00000.safetensors",
@@ -234,19 +234,25 @@ def test_replicas_that_differ_are_not_saved(dstrain):
     assert min(counts) > 0.8 * max(counts)
 
 
-def test_hosts_that_do_not_share_the_folder_train_without_checkpoints_unless_those_are_asked_for(dstrain):
-    (dstrain.folder / "elsewhere").mkdir()
+def test_the_parts_of_ranks_that_do_not_see_the_folder_travel_there_and_back(dstrain, unbroken):
+    elsewhere, scratch = dstrain.folder / "elsewhere", dstrain.folder / "tmp"
+    for folder in (elsewhere, scratch):
+        folder.mkdir()
+    dstrain.environment["TMPDIR"] = str(scratch)
 
     def launch(job):
-        first, second = (dstrain.command_line([], job | OUT, ranks) for ranks in (1, None))
-        command = [*first, ":", "-np", "1", "--wdir", str(dstrain.folder / "elsewhere"), *second]
-        return dstrain.finish(dstrain.start(command), dstrain.folder / "out")
+        first, second = (dstrain.command_line([], JOB | OUT | job, ranks) for ranks in (1, None))
+        command = [*first, ":", "-np", "1", "--wdir", str(elsewhere), *second]
+        run = dstrain.finish(dstrain.start(command), dstrain.folder / "out")
+        assert run.status == 0, run.stderr
+        return run
 
-    launch(JOB).assert_error(2, "rank 1", "all hosts share")
-    run = launch(TINY | {"train.max_steps": 2})
-    assert (run.status, run.summary["status"]) == (0, "complete"), run.stderr
-    assert run.stderr.count("this run saves no checkpoints") == 1
-    assert not (run.folder / "checkpoints").exists()
+    assert names_in(launch({"train.stop_after_step": 3})) == ["step-2", "step-3"]
+    run = launch({})
+    assert "resuming after step 3" in run.stdout
+    assert "travel through rank 0" in run.stdout
+    assert_same_run(run, unbroken)
+    assert [*elsewhere.iterdir(), *scratch.glob("dstrain-*")] == []
 
 
 def test_weights_may_lie_in_a_folder_called_checkpoints(dstrain):

@@ -49,6 +49,16 @@ def test_one_rank_can_stop_all_in_start_up_accumulation_evaluation_or_a_save(dst
     assert (run.folder / "predictions.json").read_text() == (unbroken.folder / "predictions.json").read_text()
 
 
+def test_every_signal_that_asks_a_job_to_end_saves_first_and_says_at_once_what_is_safe(dstrain):
+    for step, name in ((2, "SIGHUP"), (5, "SIGUSR2"), (8, "SIGXCPU")):
+        run = dstrain.attempt(ENDLESS, signal_at("step", step, name))
+        assert assert_interrupted(run, name) == step + 1
+        safe = "No step is safe yet" if step == 2 else f"Step {step - 2} is safe in out/checkpoints/"
+        assert run.stderr.index(safe) < run.stderr.index("interrupted by")
+    hung_up = TINY | signal_at("step", 1, "SIGHUP") | {"train.max_steps": 3}
+    assert dstrain.finish(dstrain.start(["nohup", *dstrain.command_line([], hung_up, None)])).status == 0
+
+
 def test_mpirun_passes_sigusr1_on(dstrain):
     process = start_training(dstrain, ENDLESS, ranks=2)
     process.send_signal(signal.SIGUSR1)

@@ -307,7 +307,10 @@ def test_lost_checkpoints_are_no_reason_to_start_over_and_a_lost_model_is_writte
     assert "starts again at step 1" in dstrain.train(SHORT, OUT).stderr
 
     os.truncate(stopped.folder / "model" / "model.safetensors", 20_000)
-    assert "Remove out/model, and the same command writes it again" in dstrain.train(SHORT, OUT).stderr
+    rewritten = dstrain.train(SHORT, OUT)
+    assert "cannot be read" in rewritten.stderr
+    assert_same_run(rewritten, unbroken)
+    assert (stopped.folder / "model" / "model.safetensors.~1~").stat().st_size == 20_000
     shutil.rmtree(stopped.folder / "model")
     restored = dstrain.train(SHORT, OUT)
     assert "resuming after step 6" in restored.stdout

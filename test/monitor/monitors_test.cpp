@@ -1,8 +1,10 @@
 #include "monitor/monitors.h"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <cmath>
+#include <csignal>
 
 #include "monitor/flops_profiler.h"
 #include "monitor/peak_flops.h"
@@ -49,6 +51,25 @@ TEST_CASE_FIXTURE(Runs, "a launch drops the steps that it runs again, and fills 
   CHECK(text_of(logs / "Eval_Samples_f1.csv") == "step,f1\n16,60\n");
 }
 
+TEST_CASE_FIXTURE(Runs, "a file that the user has added or edited is not replaced") {
+  Monitors first = launch("a");
+  first.record(step(1, 1));
+  first.close();
+  scratch.write("logs/Train_Samples_lr_annotated.csv", "added");
+  scratch.write("logs/Train_Samples_train_loss.csv", "edited");
+  launch("a").record(step(1, 2));
+  CHECK(losses() == "step,train_loss\n8,2\n");
+  CHECK(text_of(logs / "Train_Samples_lr_annotated.csv") == "added");
+  CHECK(text_of(logs / "Train_Samples_train_loss.csv.~1~") == "edited");
+  CHECK_FALSE(fs::exists(logs / "Train_Samples_lr.csv.~1~"));
+}
+
+TEST_CASE("no step's line is too long to be read back") {
+  StepRecord record = step(1, 1);
+  record.sample_numbers.assign(200'000, 1'000'000);
+  CHECK(std::ssize(to_json(record)) < kLongestMetricsLine);
+}
+
 TEST_CASE_FIXTURE(Runs, "no run takes the files of another") {
   launch("a").record(step(1, 1));
   launch("b").record(step(1, 2));
@@ -78,9 +99,16 @@ TEST_CASE_FIXTURE(Runs, "a name in metrics.jsonl becomes no formula and no path"
 
 TEST_CASE_FIXTURE(Runs, "a monitor whose disk fills up is given up, and the next launch makes it whole") {
   Monitors monitors = launch("a");
-  fs::create_symlink("/dev/full", logs / "Train_Samples_lr.csv");
   monitors.record(step(1, 1));
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit full{.rlim_cur = 0, .rlim_max = usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &full);
   monitors.record(step(2, 2));
+  setrlimit(RLIMIT_FSIZE, &usual);
+  static_cast<void>(std::signal(SIGXFSZ, handler));
+  monitors.record(step(3, 3));
   CHECK(losses() == "step,train_loss\n8,1\n");
   launch("a", to_json(step(1, 1)) + "\n" + to_json(step(2, 2)) + "\n").record(step(3, 3));
   CHECK(losses() == "step,train_loss\n8,1\n16,2\n24,3\n");

@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "comm/world.h"
 
-namespace dstrain::matrix {
+namespace dstrain::engine {
 
 /// A folder of the leader's under $TMPDIR, which goes with this object. Making one removes those that killed
 /// launches left.
@@ -22,4 +22,4 @@ class Scratch {
   int lock_ = -1;  ///< The folder's descriptor, on the leader.
 };
 
-}  // namespace dstrain::matrix
+}  // namespace dstrain::engine

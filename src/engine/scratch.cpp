@@ -1,4 +1,4 @@
-#include "matrix/scratch.h"
+#include "engine/scratch.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -7,7 +7,7 @@
 
 #include <cstdlib>
 
-namespace dstrain::matrix {
+namespace dstrain::engine {
 namespace {
 
 constexpr std::string_view kPattern = "dstrain-scratch-XXXXXX";
@@ -47,7 +47,8 @@ Scratch::Scratch(const comm::World& world) {
     if (mkdtemp(name.data()) != nullptr) lock_ = open_folder(name);
     if (lock_ < 0) {
       throw SystemError(
-          "cannot make a scratch folder in {}: {}. Set TMPDIR to a folder with room for the model",
+          "cannot make a scratch folder in {}: {}. Set TMPDIR to a folder with room for the model or a "
+          "checkpoint",
           parent.string(), last_system_error());
     }
     if (flock(lock_, LOCK_EX) == 0) write_file_atomically(fs::path(name) / mark_of(world), "");
@@ -62,4 +63,4 @@ Scratch::~Scratch() {
   close(lock_);
 }
 
-}  // namespace dstrain::matrix
+}  // namespace dstrain::engine

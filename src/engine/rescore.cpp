@@ -1,0 +1,33 @@
+#include "engine/rescore.h"
+
+#include "base/log.h"
+#include "engine/guard.h"
+#include "engine/identity.h"
+#include "engine/loaded_job.h"
+#include "monitor/monitors.h"
+#include "monitor/progress.h"
+
+namespace dstrain::engine {
+
+void rescore(const comm::World& world, Job& job, comm::Device& device, const Launch& launch) {
+  const config::Config& config = job.config();
+  log::info("this run is complete, and its model is scored again because its evaluation has changed");
+  LoadedJob loaded(world, job, device, launch.weights->folder());
+  guard(world, device, [&] {
+    std::optional<fs::path> predictions;
+    world.on_leader([&] {
+      launch.folder->reopen();
+      predictions = launch.folder->stage_predictions();
+    });
+    const std::optional<tasks::Evaluation> score = loaded.evaluate(predictions);
+    world.on_leader([&] {
+      DS_ASSERT(score);
+      launch.folder->replace_evaluation(job.settings(), *score, fingerprint_of_evaluation(job));
+      monitor::Monitors(config, launch.folder->metrics_file()).close();
+      log::info("evaluation at step {}: {}", config.train.steps, monitor::describe(*score));
+    });
+  });
+  log::info("done: results are in {}", config.train.output_dir.string());
+}
+
+}  // namespace dstrain::engine

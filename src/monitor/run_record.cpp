@@ -1,0 +1,119 @@
+#include "monitor/run_record.h"
+
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/shelf.h"
+#include "config/parser.h"
+#include "monitor/records.h"
+
+namespace dstrain::monitor {
+namespace {
+
+using checkpoint::Inventory;
+
+constexpr auto kFingerprints = std::to_array<std::pair<const char*, std::string RunIdentity::*>>({
+    {"settings", &RunIdentity::settings},
+    {"length", &RunIdentity::length},
+    {"data", &RunIdentity::data},
+    {"data_paths", &RunIdentity::data_paths},
+    {"weights", &RunIdentity::weights},
+    {"weights_paths", &RunIdentity::weights_paths},
+});
+constexpr const char* kEvaluation = "evaluation";
+constexpr const char* kSaved = "saved";
+constexpr const char* kOverwriting = "overwriting";
+
+std::optional<checkpoint::Manifest> newest_manifest(const fs::path& run) {
+  const checkpoint::Shelf shelf(run);
+  for (const std::int64_t step : shelf.steps()) {
+    try {
+      return checkpoint::read_manifest(shelf.path_of(step));
+    } catch (const InputError&) {
+      continue;  // Resuming reports it.
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_resolved_config(const fs::path& file) {
+  return fs::is_regular_file(file) && std::cmp_less_equal(fs::file_size(file), config::kMaxFileBytes) &&
+         read_file(file, config::kMaxFileBytes).find(R"("resolved_for_ranks":)") != std::string::npos;
+}
+
+/// A checkpoint has the model's small files too, so its manifest shows which of them the user has edited.
+void adopt_model(Inventory& inventory, const std::optional<checkpoint::Manifest>& manifest,
+                 bool is_finished) {
+  const std::string model = std::string(kModelFolder) + "/";
+  if (manifest) {
+    for (const auto& [name, sum] : manifest->files) {
+      if (name != kConfigFile && fs::exists(inventory.folder() / (model + name)))
+        inventory.adopt(model + name, sum);
+    }
+  } else if (is_finished) {
+    const bool is_bert = fs::exists(inventory.folder() / (model + "vocab.txt"));
+    for (const char* name : {"config.json", "tokenizer_config.json", "vocab.txt"})
+      inventory.adopt(model + name, std::nullopt);
+    for (const char* name : {"vocab.json", "merges.txt"}) {
+      if (!is_bert) inventory.adopt(model + name, std::nullopt);
+    }
+  }
+  if (is_finished || inventory.owns(kModelConfig)) inventory.adopt(kModelWeights, std::nullopt);
+}
+
+void adopt_first_release(Inventory& inventory) {
+  const fs::path& run = inventory.folder();
+  const std::optional<checkpoint::Manifest> manifest = newest_manifest(run);
+  const std::optional<SummaryHead> summary = read_summary_head(run / kSummaryFile);
+  const bool has_config = is_resolved_config(run / kConfigFile);
+  if (!manifest && !summary && !(has_config && fs::exists(run / kMetricsFile))) return;
+
+  const bool has_copy = manifest && manifest->files.contains(kConfigFile);
+  if (has_config)
+    inventory.adopt(kConfigFile,
+                    has_copy ? checkpoint::Written(manifest->files.at(kConfigFile)) : std::nullopt);
+  inventory.adopt(kMetricsFile, std::nullopt);
+  if (summary) inventory.adopt(kSummaryFile, std::nullopt);
+  adopt_model(inventory, manifest, summary && summary->status == Summary::Status::kComplete);
+  if (inventory.lists(kModelWeights) && (!summary || summary->has_predictions))
+    inventory.adopt(kPredictionsFile, std::nullopt);
+
+  RunRecord record{.is_saved = (manifest && manifest->state.step > 0) || fs::exists(run / ".saved")};
+  if (summary) record.identity.data = summary->data_fingerprint;
+  if (manifest) record.identity.data = fingerprint_text(manifest->data_fingerprint);
+  inventory.set_notes(record.notes());
+}
+
+}  // namespace
+
+RunRecord RunRecord::of(const Inventory::Notes& notes) {
+  const auto note = [&](const char* key) { return notes.contains(key) ? notes.at(key) : ""; };
+  RunRecord record{.evaluation = note(kEvaluation),
+                   .is_saved = note(kSaved) == "true",
+                   .is_overwriting = note(kOverwriting) == "true"};
+  for (const auto& [key, member] : kFingerprints) record.identity.*member = note(key);
+  return record;
+}
+
+Inventory::Notes RunRecord::notes() const {
+  Inventory::Notes notes = {{kEvaluation, evaluation},
+                            {kSaved, fmt::to_string(is_saved)},
+                            {kOverwriting, fmt::to_string(is_overwriting)}};
+  for (const auto& [key, member] : kFingerprints) notes[key] = identity.*member;
+  return notes;
+}
+
+Inventory open_inventory(const fs::path& run) {
+  Inventory inventory(run / kInventoryFile);
+  if (!inventory.exists()) adopt_first_release(inventory);
+  return inventory;
+}
+
+bool holds_run(const Inventory& inventory) {
+  return !inventory.files().empty() || !checkpoint::Shelf(inventory.folder()).steps().empty();
+}
+
+}  // namespace dstrain::monitor
