@@ -1,5 +1,6 @@
 #include "engine/interruption.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "monitor/process.h"
 
@@ -32,12 +34,28 @@ bool is_ignored_by_nohup(int signal) {
   return signal == SIGHUP && sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
+constinit std::atomic<int> launchers_stderr = -1;
+
+/// Open MPI 5 passes no more output on once it has been told to stop, so the last words must go to its own
+/// standard error. Not if that is a file, where the launcher would write over them.
+int open_launchers_stderr() {
+  const fs::path path = fmt::format("/proc/{}/fd/{}", getppid(), STDERR_FILENO);
+  std::error_code unreadable;
+  const bool is_stream = fs::is_fifo(path, unreadable) || fs::is_character_file(path, unreadable);
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr || !is_stream ||
+      fs::equivalent(path, "/dev/null", unreadable))
+    return -1;
+  return open(path.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+}
+
 /// Safe in a signal handler.
 void say(std::initializer_list<std::string_view> parts) {
   std::array<char, 2 * sizeof(Sentence)> line{};
   char* end = line.data();
   for (const std::string_view part : parts) end = std::ranges::copy(part, end).out;
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), end - line.data());
+  for (const int descriptor : {launchers_stderr.load(), STDERR_FILENO}) {
+    if (write(descriptor, line.data(), end - line.data()) >= 0) return;
+  }
 }
 
 void handle_with(int signal, void (*handler)(int)) {
@@ -88,6 +106,7 @@ void release_stop_signals() {
 }
 
 void say_when_stopped(std::string_view sentence) {
+  if (sentence_to_say == nullptr) launchers_stderr = open_launchers_stderr();
   Sentence& spare = sentences.at(sentence_to_say == sentences.data() ? 1 : 0);
   *fmt::format_to_n(spare.data(), spare.size() - 1, "{}. ", sentence).out = '\0';
   sentence_to_say = &spare;

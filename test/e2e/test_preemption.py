@@ -1,7 +1,9 @@
 """A signal to any rank, or the end of its time, makes the whole job save at one step and exit 75."""
 
+import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from harness import BF16, TINY, layout
@@ -57,6 +59,25 @@ def test_every_signal_that_asks_a_job_to_end_saves_first_and_says_at_once_what_i
         assert run.stderr.index(safe) < run.stderr.index("interrupted by")
     hung_up = TINY | signal_at("step", 1, "SIGHUP") | {"train.max_steps": 3}
     assert dstrain.finish(dstrain.start(["nohup", *dstrain.command_line([], hung_up, None)])).status == 0
+
+
+@pytest.mark.parametrize("variable", [None, "DSTRAIN_TEST_MPIRUN_5"])
+def test_ctrl_c_to_mpirun_says_which_step_is_safe(dstrain, variable):
+    if variable and variable not in os.environ:
+        pytest.skip(f"{variable} does not name the mpirun of Open MPI 5")
+    dstrain.train(ENDLESS, {"train.stop_after_step": 2})
+    # The step after the signal takes longer than mpirun waits.
+    slow = ENDLESS | {"debug.force_collectives": True, "debug.collective_delay_ms": 300}
+    command = dstrain.command_line([], slow, 1)
+    dstrain.environment["OMPI_MCA_odls_base_sigkill_timeout"] = "1"
+    if variable:
+        library = Path(os.environ[variable]).parent.parent / "lib" / "libmpi.so.40"
+        command[:1] = [os.environ[variable], "-x", f"LD_PRELOAD={library}"]
+    process = dstrain.start(command)
+    while not process.stdout.readline().startswith("step "):
+        assert process.poll() is None, process.stderr.read()
+    process.send_signal(signal.SIGINT)
+    assert dstrain.finish(process).stderr.count("Step 2 is safe in out/checkpoints/step-2") == 1
 
 
 def test_mpirun_passes_sigusr1_on(dstrain):
