@@ -45,7 +45,8 @@ class Matrix {
     }
   }
 
-  void run() {
+  /// `config` is what the rows start from.
+  void run(const config::Request& config) {
     for (std::size_t index = 0; index < rows_.size(); ++index) {
       Outcome& outcome = outcomes_[index];
       outcome.verdict = Verdict::kRunning;
@@ -59,6 +60,7 @@ class Matrix {
         discard_runs_up_to(index);
       });
     }
+    if (devices_.empty()) fail_rows_refused_as(config);
     write_junit();
     world_.on_leader([&] { conclude(); });
   }
@@ -104,6 +106,21 @@ class Matrix {
     }
   }
 
+  /// Where no row has trained, a fault that all share, such as missing data, would pass for their rejection.
+  void fail_rows_refused_as(const config::Request& config) {
+    if (std::ranges::count(outcomes_, Verdict::kRejected, &Outcome::verdict) == 0) return;
+    try {
+      matrix::run_trial(world_, config, options_.updates, folder_of(rows_.size()));
+    } catch (const Error& shared) {
+      for (Outcome& outcome : outcomes_) {
+        if (outcome.verdict != Verdict::kRejected || outcome.reason.find(shared.what()) == std::string::npos)
+          continue;
+        outcome.verdict = Verdict::kFailed;
+        outcome.reason = fmt::format("the config is refused without this row's keys too: {}", shared.what());
+      }
+    }
+  }
+
   void compare(std::size_t index, Trial trial) {
     const auto reference = std::ranges::find_if(
         references_, [&](const auto& entry) { return matrix::should_agree(entry.second, trial); });
@@ -145,9 +162,6 @@ class Matrix {
                       count(Verdict::kPassed), count(Verdict::kRejected), count(Verdict::kFailed),
                       world_.size(), devices.empty() ? "none" : config::join(devices, " and "),
                       options_.junit.string()));
-    if (count(Verdict::kRejected) == std::ssize(rows_))
-      log::warn(
-          "no row trained, so a fault that all share, such as missing data, would pass for their rejection");
     const auto first = std::ranges::find(outcomes_, Verdict::kFailed, &Outcome::verdict);
     if (first == outcomes_.end()) return;
     throw SystemError("{} of {} rows failed. The first is row {}, {}: {}", count(Verdict::kFailed),
@@ -173,7 +187,7 @@ void run_matrix(const comm::World& world, const Arguments& arguments) {
   world.together([&] { section = matrix::read_section(request); });
   for (const std::string& warning : section.warnings) log::warn("{}", warning);
   world.on_leader([&] { refuse_to_replace_other_files(section.options.junit); });
-  Matrix(world, std::move(section)).run();
+  Matrix(world, std::move(section)).run(request);
 }
 
 }  // namespace dstrain::app

@@ -184,11 +184,16 @@ def test_one_object_stands_for_a_list_of_it(dstrain):
     ]
 
 
-def test_only_an_earlier_report_is_replaced_and_rejections_alone_draw_a_warning(dstrain):
+def test_a_fault_that_all_rows_share_does_not_pass_for_their_rejection(dstrain):
+    run = run_matrix(dstrain, {"expect_reject": [{"train.seed": 1}]}, {"model.pretrained": "missing"})
+    run.assert_error(1, "refused without this row's keys too", "missing")
+
+
+def test_only_an_earlier_report_is_replaced(dstrain):
     section = {"expect_reject": [{STAGE: 7}], "junit": "report"}
     for _ in range(2):
         run = run_matrix(dstrain, section)
-        assert (run.status, "no row trained" in run.stderr) == (0, True)
+        assert (run.status, [row.result for row in rows_of(run, "report")]) == (0, ["rejected"])
     (dstrain.folder / "report").write_text("{}")
     run_matrix(dstrain, section).assert_error(2, "report is not a JUnit report")
     assert (dstrain.folder / "report").read_text() == "{}"
