@@ -78,10 +78,12 @@ void FolderLock::leave_mark() {
     throw InputError("cannot write to train.output_dir, {}: {}", folder_.string(), last_system_error());
 }
 
-void FolderLock::remove_other_marks() const {
+bool FolderLock::remove_other_marks() const {
+  bool found = false;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    if (entry.path().filename() != mark_.filename() && is_mark(entry)) fs::remove(entry);
+    if (entry.path().filename() != mark_.filename() && is_mark(entry)) found = fs::remove(entry) || found;
   }
+  return found;
 }
 
 // Opened, because a network file system answers `stat` from memory.

@@ -25,7 +25,8 @@ class FolderLock {
   [[nodiscard]] const std::string& name() const { return name_; }
 
   void leave_mark();
-  void remove_other_marks() const;
+  /// Returns whether there were any. Their jobs were killed, or are still running.
+  [[nodiscard]] bool remove_other_marks() const;
   [[nodiscard]] bool is_still_ours() const;
   void refuse_if_taken_over() const;
 

@@ -103,8 +103,13 @@ std::optional<fs::path> RunFolder::recorded_config() const {
 
 void RunFolder::take_over() {
   lock_.refuse_if_taken_over();
-  lock_.remove_other_marks();
+  const bool may_have_rival = lock_.remove_other_marks();
   remove_temporaries();
+  if (!may_have_rival || !inventory_.owns(kMetricsFile)) return;
+  // A job that is still running learns of this at its next save. Until then it appends to the file that it
+  // has open.
+  fs::copy_file(path() / kMetricsFile, stage(kMetricsFile));
+  inventory_.apply({.moves = {{staged(kMetricsFile), kMetricsFile, Kind::kGrowing}}});
 }
 
 void RunFolder::remove_drafts() {

@@ -281,6 +281,21 @@ def test_without_locks_the_earlier_of_two_jobs_gives_way(dstrain):
     assert [name for name in names_in(second) if name.startswith("step-")] == ["step-1"]
 
 
+def test_a_job_that_was_taken_over_adds_no_line_to_the_metrics(dstrain):
+    preload_faults(dstrain, DISK_LOCKLESS=1)
+    job = TINY | OUT | {"train.max_steps": 10**6, "steps_per_print": 10**6}
+    dstrain.train(job, {"train.stop_after_step": 1})
+    with dstrain.start(dstrain.command_line([], job, None)) as first:
+        try:
+            while not first.stdout.readline().startswith("step "):
+                assert first.poll() is None
+            second = dstrain.train(job, {"train.stop_after_step": 3})
+        finally:
+            first.send_signal(signal.SIGUSR1)
+        assert dstrain.finish(first).status == 1
+    assert second.series("step") == [1, 2, 3]
+
+
 def test_an_export_is_the_model_that_the_run_writes_and_transformers_loads_it(dstrain, unbroken):
     assert dstrain.run("export", unbroken.folder, "exported").status == 0
     exported, written = (
