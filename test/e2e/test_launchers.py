@@ -46,7 +46,9 @@ def test_an_error_does_not_show_what_a_secret_stands_for(dstrain):
 
 def run_batch_script(dstrain, repo, commands, **variables):
     """With stand-ins for SLURM's commands, and for dstrain, which saves and exits 75."""
-    rank = """[[ $1 == check ]] && exec echo '  "output_dir": "out",'\nmkdir -p out/checkpoints/step-1\nexit 75"""
+    rank = """[[ $1 == check ]] && exec echo '  "output_dir": "out",'
+mkdir -p out/checkpoints/step-1
+exit 75"""
     commands = {"dstrain": rank, "squeue": "exit 1", "scontrol": 'echo "$*" >> scontrol.log'} | commands
     for name, body in commands.items():
         (dstrain.folder / name).write_text(f"#!/bin/bash\n{body}\n")

@@ -120,14 +120,40 @@ def test_what_a_run_was_told_to_keep_stays_until_it_is_told_otherwise(dstrain):
     assert names_in(told) == ["step-12", "step-2", "step-9"]
 
 
-STRAY_NAMES = (
-    "README.md notes.txt .job-id .job-0123abcd .saved .git/HEAD onnx/model.onnx model.partial/net.py "
-    "model.replaced/net.py Train_Samples_lr_annotated.csv events.out.tfevents.1.mine.dstrain best.safetensors "
-    "step-5/optim.pt step-6/notes.txt partial-step-2-mine/notes.txt damaged-step-2/notes.txt a.0123abcd.partial"
-).split()
-POINTS = (
-    "start loaded step evaluation write flush flushed manifest rename rotate remove model summary".split()
-)
+STRAY_NAMES = [
+    "README.md",
+    "notes.txt",
+    ".job-id",
+    ".job-0123abcd",
+    ".saved",
+    ".git/HEAD",
+    "onnx/model.onnx",
+    "model.partial/net.py",
+    "model.replaced/net.py",
+    "Train_Samples_lr_annotated.csv",
+    "events.out.tfevents.1.mine.dstrain",
+    "best.safetensors",
+    "step-5/optim.pt",
+    "step-6/notes.txt",
+    "partial-step-2-mine/notes.txt",
+    "damaged-step-2/notes.txt",
+    "a.0123abcd.partial",
+]
+POINTS = [
+    "start",
+    "loaded",
+    "step",
+    "evaluation",
+    "write",
+    "flush",
+    "flushed",
+    "manifest",
+    "rename",
+    "rotate",
+    "remove",
+    "model",
+    "summary",
+]
 
 
 @pytest.mark.parametrize("seed", [1, 2])

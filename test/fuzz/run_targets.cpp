@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "checkpoint/inventory.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/pretrained.h"
 #include "fuzz/targets.h"
@@ -84,6 +85,19 @@ std::vector<std::string> manifest_seeds() {
   return {text.substr(0, text.rfind(kChecksumKey))};
 }
 
+void run_inventory(std::string_view input) {
+  const Inventory inventory(as_file(input, ".dstrain.json"));
+  for (const auto& [name, written] : inventory.files())
+    DS_ASSERT(
+        (inventory.folder() / name).lexically_normal().string().starts_with(inventory.folder().string()));
+}
+
+std::vector<std::string> inventory_seeds() {
+  return {R"({"format": "dstrain inventory", "format_version": 1, "notes": {"saved": "true"},
+"files": {"model/a": {"bytes": 1, "xxh3": "00000000000000ff"}, "b": null}, "temporaries": {"c/": null},
+"removals": {"d": null}, "moves": [{"from": "c/b", "to": "b", "kind": 2, "written": null}]})"};
+}
+
 void run_results(std::string_view input) {
   const std::array folders{as_folder(input, {"metrics.jsonl", "summary.json", "config.resolved.json"})};
   std::ignore = report::read_runs(folders).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -104,6 +118,7 @@ std::vector<Target> run_targets() {
   return {{"safetensors", run_safetensors, safetensors_seeds},
           {"model_folder", run_model_folder, model_folder_seeds},
           {"manifest", run_manifest, manifest_seeds},
+          {"inventory", run_inventory, inventory_seeds},
           {"results", run_results, results_seeds}};
 }
 
