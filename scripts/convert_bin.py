@@ -27,7 +27,7 @@ WEIGHTS = "model.safetensors"
 INDEX = ".index.json"
 # Output layers, which give way to the tensor that they are tied to.
 HEADS = ("lm_head.", "cls.predictions.decoder.")
-COMPANIONS = ("*config.json", "tokenizer.json", "vocab.*", "merges.txt", "*tokens*.json")
+COMPANIONS = ("*config.json", "tokenizer.*", "vocab.*", "merges.txt", "*tokens*.json", "chat_template.*")
 
 
 class BadInput(Exception):

@@ -2,6 +2,10 @@
 # Fetches one file so that it appears under its name only when it is whole and has the right checksum.
 
 FETCH_ATTEMPTS=5
+# Under a rate limit: enough to outlast the hub's window of 300 seconds, if the server does not say when it ends.
+RATE_LIMITED_ATTEMPTS=12
+LONGEST_PAUSE_S=60
+LONGEST_ASKED_PAUSE_S=3600
 
 # Sent with requests under TOKEN_SCOPE, a URL, and with no others. curl drops it when redirected elsewhere.
 TOKEN='' TOKEN_SCOPE=''
@@ -40,23 +44,40 @@ is_worth_retrying() {
   esac
 }
 
-# pause_after ATTEMPT: waits 0, 1, 3 and 7 seconds, and fails after the last attempt.
+# asked_pause REPLY: the seconds that the server asks for, if any. The hub writes RateLimit: "api";r=0;t=SECONDS.
+asked_pause() {
+  {
+    sed -n 's/^retry-after: *0*\([0-9]\{1,9\}\) *$/\1/Ip' <<<"$1"
+    sed -n 's/^ratelimit:.*; *r *= *0 *; *t *= *0*\([0-9]\{1,9\}\).*/\1/Ip' <<<"$1"
+  } | tail -n 1
+}
+
+# pause_after ATTEMPT REPLY: waits as long as the server asks, or else 0, 1, 3, 7 seconds and so on. Fails after
+# the last attempt. A reply is the headers, and then the status on a line of its own.
 pause_after() {
-  (($1 < FETCH_ATTEMPTS)) || return 1
-  say "Trying again, attempt $(($1 + 1)) of $FETCH_ATTEMPTS"
-  sleep $((2 ** ($1 - 1) - 1))
+  local attempts=$FETCH_ATTEMPTS seconds=$((2 ** ($1 - 1) - 1)) asked
+  [[ ${2##*$'\n'} != 429 ]] || attempts=$RATE_LIMITED_ATTEMPTS
+  (($1 < attempts)) || return 1
+  ((seconds < LONGEST_PAUSE_S)) || seconds=$LONGEST_PAUSE_S
+  asked=$(asked_pause "$2")
+  ((${asked:-0} <= LONGEST_ASKED_PAUSE_S)) || die "the server asks to wait $asked seconds; run the command again then"
+  [[ -z $asked ]] || seconds=$((asked + 1))
+  say "Trying again in $seconds s, attempt $(($1 + 1)) of $attempts"
+  sleep "$seconds"
 }
 
 # fetch URL FILE SUM: continues FILE.incomplete, if an earlier attempt left one.
 fetch() {
-  local url=$1 file=$2 sum=$3 partial=$2.incomplete attempt=1 status http resumed progress=(--silent --show-error)
+  local url=$1 file=$2 sum=$3 partial=$2.incomplete attempt=1 status reply http resumed
+  local progress=(--silent --show-error)
   [[ ! -t 2 ]] || progress=(--progress-bar)
   say "Fetching $url"
   until has_checksum "$partial" "$sum"; do
     status=0 resumed=false
     [[ ! -s $partial ]] || resumed=true
-    http=$(request "$url" --fail --location --continue-at - "${progress[@]}" --output "$partial" \
-      --write-out '%{http_code}') || status=$?
+    reply=$(request "$url" --fail --location --continue-at - "${progress[@]}" --output "$partial" \
+      --dump-header - --write-out '\n%{http_code}' | tr -d '\r') || status=$?
+    http=${reply##*$'\n'}
     if ((status == 0)) && has_checksum "$partial" "$sum"; then break; fi
 
     if $resumed && [[ $status =~ ^(0|33|36)$ || $http == 416 ]]; then
@@ -66,7 +87,7 @@ fetch() {
       rm -f -- "$partial"
       die "$url does not have the checksum $sum, so it was discarded;" \
         "a proxy or a mirror may be changing it, so try another with --mirror URL"
-    elif is_worth_retrying "$status" "$http" && pause_after "$attempt"; then
+    elif is_worth_retrying "$status" "$http" && pause_after "$attempt" "$reply"; then
       attempt=$((attempt + 1))
     elif ((status == 22)); then
       die "$url answered HTTP $http; name another source with --mirror URL"

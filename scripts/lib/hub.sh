@@ -6,7 +6,7 @@
 #   models--ORG--NAME/refs/main                  the commit, written last, so that half a model is never found
 
 TOKENIZER_FILES=(vocab.txt vocab.json merges.txt tokenizer.json tokenizer_config.json special_tokens_map.json
-  added_tokens.json)
+  added_tokens.json tokenizer.model chat_template.jinja chat_template.json generation_config.json)
 
 expand_home() { printf '%s\n' "${1/#\~\//$HOME/}"; }
 hub_home() { expand_home "${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}"; }
@@ -21,7 +21,7 @@ head_request() {
   for ((attempt = 1; ; attempt++)); do
     status=0
     reply=$(request "$1" --head --silent --show-error --write-out '%{http_code}' | tr -d '\r') || status=$?
-    if ! is_worth_retrying "$status" "${reply##*$'\n'}" || ! pause_after "$attempt"; then break; fi
+    if ! is_worth_retrying "$status" "${reply##*$'\n'}" || ! pause_after "$attempt" "$reply"; then break; fi
   done
   ((status == 0)) || die "could not reach $1; name another source with --mirror URL"
   printf '%s\n' "$reply"
@@ -57,6 +57,8 @@ look_up() {
 
 # Where the model's files are found by name.
 model_folder() { printf '%s\n' "${plain_folder:-$repository/snapshots/$revision}"; }
+
+has_vocabulary() { [[ -f $1/tokenizer.json || -f $1/vocab.txt || -f $1/vocab.json ]]; }
 
 # Fetches the file that `look_up` has just found.
 store() {
@@ -112,8 +114,8 @@ download_from_hub() {
   done
   if [[ $kind == model ]]; then
     store_weights
-  elif [[ ! -f $(model_folder)/vocab.txt && ! -f $(model_folder)/vocab.json ]]; then
-    refuse "$endpoint has no model $model with a vocab.txt or vocab.json; check the name"
+  elif ! has_vocabulary "$(model_folder)"; then
+    refuse "$endpoint has no model $model with a tokenizer.json, vocab.txt or vocab.json; check the name"
   fi
 
   if [[ -z $plain_folder ]]; then

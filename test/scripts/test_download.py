@@ -34,7 +34,9 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append((self.command, self.path, self.headers))
         status, headers, body = server.replies.get(self.path, (404, {}, b""))
         fault = server.faults.pop(0) if server.faults and self.command == "GET" else None
-        if isinstance(fault, int):
+        if server.limited:
+            status, headers, body = 429, server.limited.pop(0), b"slow down"
+        elif isinstance(fault, int):
             status, body = fault, b"busy"
         elif status == 200 and server.has_ranges and "Range" in self.headers:
             first = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
@@ -56,12 +58,14 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """Each of `faults` spoils one GET: an HTTP status, or "cut" to hang up half way."""
+    """Each of `faults` spoils one GET: an HTTP status, or "cut" to hang up half way. Each of `limited` is
+    the headers with which one request of any kind gets a 429."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies, self.requests, self.faults, self.has_ranges = {}, [], [], True
+        self.limited = []
 
     def serve(self, path, content):
         self.replies[path] = (200, {}, content)
@@ -160,6 +164,37 @@ def test_a_broken_transfer_is_continued(download, origin, tmp_path, faults, has_
     download("set")
     assert files_in(tmp_path / "data/folder") == {"a.json": CONTENT}
     assert origin.header_values("Range") == ranges
+
+
+@pytest.fixture
+def clock(tmp_path):
+    """A PATH whose sleep returns at once, and a function that lists the pauses."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/sleep").write_text(f'#!/bin/sh\necho "$1" >>"{tmp_path}/pauses"\n')
+    (tmp_path / "bin/sleep").chmod(0o755)
+    return f"{tmp_path}/bin:{os.environ['PATH']}", lambda: [
+        *map(int, (tmp_path / "pauses").read_text().split())
+    ]
+
+
+@pytest.mark.parametrize("request_words", [["set"], ["model", "org/name"]], ids=["GET", "HEAD"])
+def test_a_rate_limit_is_waited_out_for_as_long_as_the_server_says(
+    download, origin, store, clock, request_words
+):
+    origin.serve("/files/a.json", CONTENT)
+    origin.serve_model("org/name", SINGLE, store)
+    origin.limited = [{"RateLimit": '"resolvers";r=0;t=280', "Retry-After": 5}, {"Retry-After": 40}]
+    download(*request_words, PATH=clock[0])
+    assert clock[1]() == [281, 41]
+
+
+def test_a_rate_limit_that_names_no_end_is_outlasted_and_an_endless_one_is_not(download, origin, clock):
+    origin.serve("/files/a.json", CONTENT)
+    origin.limited = [{}] * 20
+    assert "HTTP 429" in download("set", status=1, PATH=clock[0]).stderr
+    assert 300 < sum(clock[1]()) < 600
+    origin.limited = [{"Retry-After": 86400}]
+    assert "86400 seconds" in download("set", status=1, PATH=clock[0]).stderr
 
 
 def test_a_failed_run_leaves_no_file_and_the_next_continues(download, origin, tmp_path):
@@ -277,6 +312,17 @@ def test_a_tokenizer_comes_without_weights_and_a_folder_holds_plain_files(downlo
     download("model", "org/name", "--dir", "plain")
     assert files_in(tmp_path / "plain") == SINGLE
     assert not (tmp_path / ".cache").exists()
+
+
+def test_a_tokenizer_json_is_enough_and_comes_with_its_template(download, origin, store, tmp_path):
+    files = {
+        "tokenizer.json": b"{}",
+        "chat_template.jinja": b"{{ messages }}",
+        "generation_config.json": b"{ }",
+    }
+    origin.serve_model("org/name", files, store)
+    download("tokenizer", "org/name")
+    assert cached_files(tmp_path, "org/name") == files
 
 
 @pytest.mark.parametrize("file", ["vocab.txt", "model.safetensors"])
