@@ -23,7 +23,7 @@ include(Dependencies)
 include(Targets)
 
 # A folder may use only the folders before it.
-foreach(folder base config data kernels comm fp16 params ops models tasks optim zero compress checkpoint monitor report
+foreach(folder base config tokenizer data kernels comm fp16 params ops models tasks optim zero compress checkpoint monitor report
                plan engine predict matrix)
   add_subdirectory(src/${folder})
 endforeach()

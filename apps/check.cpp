@@ -18,6 +18,10 @@ void check(const comm::World& world, const Arguments& arguments) {
     show(engine::open_run(world, settings, cache_request(request, data::CacheUse::kInspect)).job->settings());
   } else {
     engine::guess_folder(world, settings);
+    world.on_leader([&] {
+      const std::optional<std::string> choice = engine::open_choice_of_weights(settings);
+      if (choice && !engine::may_continue_a_run(settings.config().train)) throw InputError("{}", *choice);
+    });
     show(settings);
   }
 }

@@ -21,7 +21,7 @@ config::Settings load_with_evaluation_data(const comm::World& world, const confi
 void score_file(const comm::World& world, const config::Request& request, const fs::path& predictions) {
   const config::Settings settings = load_with_evaluation_data(world, request);
   world.on_leader([&] {
-    print(world, monitor::to_json(tasks::score_squad_file(predictions, settings.config().data)) + "\n");
+    print(world, monitor::to_json(tasks::score_squad_file(predictions, settings.config())) + "\n");
   });
 }
 

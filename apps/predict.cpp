@@ -3,9 +3,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "checkpoint/hub_cache.h"
 #include "commands.h"
-#include "data/synthetic.h"
 #include "models/registry.h"
 #include "models/usage.h"
 #include "predict/image_file.h"
@@ -25,20 +23,10 @@ constexpr std::int64_t kMaxContextBytes = 1 << 20;
 constexpr std::int64_t kUsualNewTokens = 40;
 
 /// How a run was laid out and stepped says nothing of how to use its model, and may not suit this machine.
-constexpr const char* kTrainingOnly[] = {"fp16",
-                                         "bf16",
-                                         "data_types",
-                                         "communication_data_type",
-                                         "model.dtype",
-                                         "data.dtype",
-                                         "debug",
-                                         "optimizer",
-                                         "scheduler",
-                                         "zero_optimization",
-                                         "train.init_from",
-                                         "train.device",
-                                         "model.freeze",
-                                         "data.tokenizer"};
+constexpr const char* kTrainingOnly[] = {
+    "fp16",        "bf16",      "data_types", "communication_data_type", "model.dtype",     "data.dtype",
+    "debug",       "optimizer", "scheduler",  "zero_optimization",       "train.init_from", "train.device",
+    "model.freeze"};
 
 config::Request request_for(const Arguments& arguments) {
   config::Request request = with_trained_model(arguments);
@@ -56,27 +44,15 @@ models::Usage usage_of(const engine::Job& job) {
   return hub ? models::Usage::of(*hub) : models::Usage{};
 }
 
-/// What only the model can say, where the config does not.
-std::vector<std::string> overrides_for(const engine::Job& job) {
-  std::vector<std::string> overrides;
-  // A full expert drops the last tokens first, and those are the ones that a prediction is made from.
-  if (job.config().model.moe.num_experts > 0) overrides.emplace_back("model.moe.drop_tokens=false");
-  if (job.settings().is_given("data.max_length")) return overrides;  // The other lengths may not suit it.
-  for (const auto& [key, length] : usage_of(job).lengths) {
-    if (!job.settings().is_given("data." + key)) overrides.push_back(fmt::format("data.{}={}", key, length));
-  }
-  return overrides;
-}
-
 engine::Job open_job(const comm::World& world, config::Request request) {
   const auto open = [&] {
     return engine::Job(world, config::Settings(request, models::catalog()), engine::Job::Purpose::kEvaluate,
                        {});
   };
   engine::Job job = open();
-  const std::vector<std::string> more = overrides_for(job);
-  if (more.empty()) return job;
-  request.overrides.insert(request.overrides.end(), more.begin(), more.end());
+  if (job.config().model.moe.num_experts == 0) return job;
+  // A full expert drops the last tokens first, and those are the ones that a prediction is made from.
+  request.overrides.emplace_back("model.moe.drop_tokens=false");
   const log::Quiet quiet;
   return open();
 }
@@ -101,12 +77,6 @@ void refuse_other_inputs(const Arguments& arguments, const std::string& task) {
                                    : "continues texts. Give it --text");
 }
 
-template <class Tokenizer>
-Tokenizer tokenizer_of(const config::Data& data, Tokenizer (*synthetic)()) {
-  if (!data.tokenizer) return synthetic();
-  return Tokenizer::load(checkpoint::locate_pretrained(*data.tokenizer, checkpoint::Content::kTokenizer));
-}
-
 /// Reads the inputs, so that a bad one is found before the weights are loaded.
 Query query_of(const Arguments& arguments, const engine::Job& job) {
   const config::Config& config = job.config();
@@ -119,16 +89,16 @@ Query query_of(const Arguments& arguments, const engine::Job& job) {
     };
   }
   const config::Data& data = config.data;
+  const tokenizer::Tokenizer tokenizer = *job.task().tokenizer();
   const std::string text = task == "squad" ? decode_text(*arguments.question, "--question")
                                            : decode_text(*arguments.text, "--text");
   if (task == "lm") {
     const predict::Generation generation{arguments.max_new_tokens.value_or(kUsualNewTokens),
                                          arguments.temperature.value_or(0), config.train.seed};
-    return [=, tokenizer = tokenizer_of(data, data::Bpe::bytes_only)](Predictor& model) {
+    return [=](Predictor& model) {
       return predict::continue_text(model, tokenizer, data, text, generation, top);
     };
   }
-  const data::WordPiece tokenizer = tokenizer_of(data, data::synthetic_tokenizer);
   if (task == "mlm")
     return [=](Predictor& model) { return predict::fill_masks(model, tokenizer, data, text, top); };
   const std::string context = arguments.context ? decode_text(*arguments.context, "--context")

@@ -1,10 +1,14 @@
 #include "trained_model.h"
 
 #include "base/log.h"
+#include "base/text.h"
+#include "checkpoint/hub_cache.h"
+#include "checkpoint/pretrained.h"
 #include "config/layers.h"
 #include "engine/intact.h"
 #include "engine/run_search.h"
 #include "models/registry.h"
+#include "models/usage.h"
 #include "monitor/run_folder.h"
 
 namespace dstrain::app {
@@ -26,14 +30,20 @@ std::optional<fs::path> weights_of_run(const comm::World& world, const fs::path&
   return fs::is_directory(model, absent) ? std::optional(model) : std::nullopt;
 }
 
+fs::path folder_named(const std::string& name) {
+  if (fs::is_directory(name)) return name;
+  try {
+    return checkpoint::locate_pretrained(name);
+  } catch (const InputError& error) {
+    throw InputError("--checkpoint is {}, which is not a folder: {}", name, error.what());
+  }
+}
+
 /// The folder that is to stand in for model.pretrained, if any.
 std::optional<fs::path> trained_model(const comm::World& world, const Arguments& arguments) {
   if (arguments.checkpoint) {
-    const fs::path named = *arguments.checkpoint;
-    world.together([&] {
-      if (!fs::is_directory(named))
-        throw InputError("--checkpoint is {}, which is not a folder", named.string());
-    });
+    fs::path named;
+    world.together([&] { named = folder_named(*arguments.checkpoint); });
     return weights_of_run(world, named).value_or(named);
   }
   std::optional<config::Settings> settings;
@@ -42,6 +52,14 @@ std::optional<fs::path> trained_model(const comm::World& world, const Arguments&
   const fs::path run =
       engine::locate_run(world, *settings, cache_request(arguments.request, data::CacheUse::kInspect));
   if (std::optional<fs::path> weights = weights_of_run(world, run)) return weights;
+  world.on_leader([&] {
+    if (!config.model.pretrained || !fs::exists(RunFolder::config_in(run))) return;
+    throw InputError(
+        "the run in {} has begun, but has saved no weights. Train it, or name another model with "
+        "--checkpoint, "
+        "such as the one that it starts from: --checkpoint {}",
+        run.string(), shell_quote(*config.model.pretrained));
+  });
   if (config.model.pretrained) {
     log::warn("{} holds no model, so model.pretrained is used, {}. Name another with --checkpoint",
               run.string(), *config.model.pretrained);
@@ -53,13 +71,71 @@ std::optional<fs::path> trained_model(const comm::World& world, const Arguments&
       run.string());
 }
 
-void name_model_unless_given(config::Request& request, const models::HubConfig& hub) {
+config::Node layers_of(const config::Request& request) {
   config::Report ignored;  // Loading the settings reports the same again.
-  const config::Node given = config::load_layers(request.files, request.overrides, ignored);
+  return config::load_layers(request.files, request.overrides, ignored);
+}
+
+void name_model_unless_given(config::Request& request, const fs::path& model, const models::HubConfig& hub) {
+  const config::Node given = layers_of(request);
   if (given.find_path("model.name") != nullptr) return;
-  const models::Identity identity = models::identify(hub);
+  const bool has_weights = checkpoint::has_content(model, checkpoint::Content::kWeights);
+  const models::Identity identity = models::identify(
+      hub, has_weights ? checkpoint::PretrainedWeights(model, {}, "").unused() : std::vector<std::string>());
   request.overrides.push_back("model.name=" + identity.name);
   if (given.find_path("model.task") == nullptr) request.overrides.push_back("model.task=" + identity.task);
+}
+
+/// Cuts and masks the inputs as the model's run did, where the user has not `given` other values.
+void keep_usage(config::Request& request, const config::Node& given, const models::Usage& usage) {
+  const auto is_given = [&](const std::string& key) {
+    const config::Node* value = given.find_path("data." + key);
+    return value != nullptr && !value->is_auto();
+  };
+  if (usage.mask_probability > 0 && !is_given("mask_probability"))
+    request.overrides.push_back(fmt::format("data.mask_probability={}", usage.mask_probability));
+  if (is_given("max_length")) return;  // The other lengths may not suit it.
+  for (const auto& [key, length] : usage.lengths) {
+    if (!is_given(key)) request.overrides.push_back(fmt::format("data.{}={}", key, length));
+  }
+}
+
+/// The same where model.pretrained is the model. If that is missing, opening the job says so.
+void keep_usage_of_pretrained(config::Request& request) {
+  const std::string name = config::Settings(request, models::catalog()).config().model.pretrained.value();
+  fs::path model;
+  try {
+    model = checkpoint::locate_pretrained(name);
+  } catch (const InputError&) {
+    return;
+  }
+  if (fs::exists(model / "config.json"))
+    keep_usage(request, layers_of(request), models::Usage::of(models::HubConfig(model / "config.json")));
+}
+
+void use_model(config::Request& request, const fs::path& model, bool may_use_saved_config) {
+  const config::Node given = layers_of(request);
+  const bool is_checkpoint = checkpoint::is_checkpoint(model);
+  if (is_checkpoint) checkpoint::Reader(model).verify_small_files();
+  const fs::path saved_config = RunFolder::config_in(is_checkpoint ? model : model / "..").lexically_normal();
+  if (may_use_saved_config && request.files.empty() && fs::exists(saved_config))
+    request.files = {saved_config};
+  config::Node path = config::Node::of_text(model.string());
+  config::escape_variables(path);
+  request.overrides.push_back("model.pretrained=" + config::to_line(path));
+  if (!fs::exists(model / "config.json")) return;
+
+  const models::HubConfig hub(model / "config.json");
+  const models::Usage usage = models::Usage::of(hub);
+  name_model_unless_given(request, model, hub);
+  keep_usage(request, given, usage);
+  // data.tokenizer says where a run's tokenizer came from. What lies there may have changed since.
+  const bool names_tokenizer = given.find_path("data.tokenizer") != nullptr;
+  const bool has_its_runs =
+      !usage.lengths.empty() && checkpoint::has_content(model, checkpoint::Content::kTokenizer);
+  if (names_tokenizer && has_its_runs)
+    log::info("data.tokenizer is not read: {} has the tokenizer that it was trained with", model.string());
+  if (!names_tokenizer || has_its_runs) request.overrides.emplace_back("data.tokenizer=null");
 }
 
 }  // namespace
@@ -67,19 +143,8 @@ void name_model_unless_given(config::Request& request, const models::HubConfig& 
 config::Request with_trained_model(const Arguments& arguments, const comm::World& world) {
   config::Request request = arguments.request;
   const std::optional<fs::path> model = trained_model(world, arguments);
-  if (!model) return request;
   world.together([&] {
-    const bool is_checkpoint = checkpoint::is_checkpoint(*model);
-    if (is_checkpoint) checkpoint::Reader(*model).verify_small_files();
-    const fs::path saved_config =
-        RunFolder::config_in(is_checkpoint ? *model : *model / "..").lexically_normal();
-    if (arguments.checkpoint && request.files.empty() && fs::exists(saved_config))
-      request.files = {saved_config};
-    config::Node path = config::Node::of_text(model->string());
-    config::escape_variables(path);
-    request.overrides.push_back("model.pretrained=" + config::to_line(path));
-    if (fs::exists(*model / "config.json"))
-      name_model_unless_given(request, models::HubConfig(*model / "config.json"));
+    model ? use_model(request, *model, arguments.checkpoint.has_value()) : keep_usage_of_pretrained(request);
   });
   return request;
 }

@@ -4,8 +4,10 @@
 #include <array>
 #include <cctype>
 #include <cstdlib>
+#include <functional>
 #include <initializer_list>
 #include <optional>
+#include <set>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -58,15 +60,73 @@ std::string describe_lack(const fs::path& folder, Content content) {
   return fmt::format("{} has no {} or {}", folder.string(), kWeightsFile, kShardIndexFile);
 }
 
-[[noreturn]] void refuse_folder(const fs::path& folder, Content content) {
-  if (content == Content::kWeights && has_pickled_weights(folder)) {
-    throw InputError("{}; convert it with: {} {}", describe_lack(folder, content),
-                     shipped("scripts/convert_bin.py"), shell_quote(folder.string()));
+/// The first by name, or else an empty path.
+fs::path entry_of(const fs::path& folder, const std::function<bool(const fs::path&)>& is_wanted) {
+  std::set<fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    if (is_wanted(entry->path())) found.insert(entry->path());
   }
+  return found.empty() ? fs::path() : *found.begin();
+}
+
+fs::path file_ending_in(const fs::path& folder, std::string_view ending) {
+  return entry_of(folder, [&](const fs::path& path) { return path.string().ends_with(ending); });
+}
+
+/// DeepSpeed's save_checkpoint writes a folder for each tag, with pickles for the model and for each rank's
+/// shard.
+std::optional<std::string> describe_deepspeed_checkpoint(const fs::path& folder) {
+  const auto is_tag = [](const fs::path& path) { return !file_ending_in(path, "_model_states.pt").empty(); };
+  const fs::path tag = is_tag(folder) ? folder : entry_of(folder, is_tag);
+  if (tag.empty() && !has_any(folder, {"zero_to_fp32.py"})) return std::nullopt;
+  const std::string root = (tag == folder ? (folder / "..").lexically_normal() : folder).string();
+  return fmt::format(
+      "{} is a DeepSpeed checkpoint, in Python pickles, and dstrain reads safetensors. Gather its weights "
+      "with "
+      "`python -m deepspeed.utils.zero_to_fp32 {} OUT --safe_serialization{}`, or without ZeRO load it and "
+      "call the "
+      "model's save_pretrained. Put the model's config.json and tokenizer in OUT, and set model.pretrained "
+      "to OUT. The "
+      "optimizer's state does not carry over",
+      folder.string(), shell_quote(root),
+      tag == folder ? " --tag " + shell_quote(fs::canonical(folder).filename().string()) : "");
+}
+
+struct ForeignFormat {
+  std::string_view ending, name, way;
+};
+
+constexpr std::string_view kResave =
+    "Load the model in Transformers, and name the folder that its save_pretrained writes";
+constexpr ForeignFormat kForeignFormats[] = {
+    {"adapter_model.safetensors", "a PEFT adapter, which is not a whole model",
+     "Merge it with PEFT's merge_and_unload, and name the folder that the result's save_pretrained writes"},
+    {".safetensors", "in safetensors, under another name than Transformers gives",
+     "Rename it model.safetensors, or if it is one of several shards, fetch their "
+     "model.safetensors.index.json"},
+    {".h5", "TensorFlow's", kResave},
+    {".ckpt.index", "TensorFlow's", kResave},
+    {".msgpack", "Flax's", kResave},
+    {".gguf", "in GGUF", kResave},
+    {".onnx", "in ONNX", "Name the model that it was exported from"},
+    {".pt", "a Python pickle", kResave},
+    {".pth", "a Python pickle", kResave},
+    {".ckpt", "a Python pickle", kResave}};
+
+[[noreturn]] void refuse_folder(const fs::path& folder, Content content) {
   if (has_content(folder / "model", content))
     throw InputError("{}; name its model, {}", describe_lack(folder, content), (folder / "model").string());
   if (const auto newest = newest_checkpoint_in(folder); newest && has_content(*newest, content))
     throw InputError("{}; name one checkpoint, such as {}", describe_lack(folder, content), newest->string());
+  if (const auto foreign = content == Content::kWeights ? describe_foreign_weights(folder) : std::nullopt)
+    throw InputError("{}", *foreign);
+  if (const fs::path model = file_ending_in(folder, ".model");
+      content == Content::kTokenizer && !model.empty()) {
+    throw InputError(
+        "{} is a SentencePiece model, which dstrain does not implement; choose another tokenizer",
+        model.string());
+  }
   throw InputError("{}; {}", describe_lack(folder, content),
                    content == Content::kWeights
                        ? "name a folder that Transformers' save_pretrained wrote as safetensors"
@@ -118,6 +178,21 @@ bool has_content(const fs::path& folder, Content content) {
                                       : has_any(folder, {"vocab.txt", "vocab.json", "tokenizer.json"});
 }
 
+std::optional<std::string> describe_foreign_weights(const fs::path& folder) {
+  if (has_content(folder, Content::kWeights)) return std::nullopt;
+  if (has_pickled_weights(folder)) {
+    return fmt::format("{}; convert it with: {} {}", describe_lack(folder, Content::kWeights),
+                       shipped("scripts/convert_bin.py"), shell_quote(folder.string()));
+  }
+  if (std::optional<std::string> deepspeed = describe_deepspeed_checkpoint(folder)) return deepspeed;
+  for (const auto& [ending, name, way] : kForeignFormats) {
+    if (const fs::path file = file_ending_in(folder, ending); !file.empty())
+      return fmt::format("{}: {} is {}. {}", describe_lack(folder, Content::kWeights),
+                         file.filename().string(), name, way);
+  }
+  return std::nullopt;
+}
+
 fs::path hub_cache_folder() {
   for (const auto& [variable, below] :
        {std::pair("HF_HUB_CACHE", ""), std::pair("HUGGINGFACE_HUB_CACHE", ""), std::pair("HF_HOME", "/hub"),
@@ -155,6 +230,14 @@ fs::path locate_pretrained(std::string_view folder_or_hub_name, Content content)
   throw InputError("{}; fetch it with: {} {} {}{}", cause, shipped("scripts/download"),
                    content == Content::kWeights ? "model" : "tokenizer", shell_quote(folder_or_hub_name),
                    other_way);
+}
+
+std::optional<fs::path> find_pretrained(std::string_view folder_or_hub_name, Content content) {
+  try {
+    return locate_pretrained(folder_or_hub_name, content);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace dstrain::checkpoint

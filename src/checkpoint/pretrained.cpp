@@ -87,6 +87,12 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, std::span<const Ten
   std::set<std::string> used;
   for (const TensorSpec& spec : wanted) {
     std::optional<std::string> name = find(spec.name);
+    if (const std::optional<std::string> tied =
+            spec.tied_name.empty() ? std::nullopt : find(spec.tied_name)) {
+      if (name) tied_pairs_.emplace_back(Match{stored.at(*name), *name}, Match{stored.at(*tied), *tied});
+      name = name.value_or(*tied);
+      used.insert(*tied);
+    }
     if (!name && !spec.ancestor.empty()) {
       name = find(spec.ancestor);
       if (name) inherited_.push_back(spec.name);
@@ -168,7 +174,27 @@ void PretrainedWeights::read(std::string_view wanted_name, std::int64_t first_el
                              std::span<float> values) const {
   const auto found = matches_.find(wanted_name);
   DS_ASSERT(found != matches_.end());
-  const auto& [file, name] = found->second;
+  read(found->second, first_element, values);
+}
+
+void PretrainedWeights::refuse_untied() const {
+  constexpr std::int64_t kSampleSize = 1 << 16;
+  const auto sample = [&](const Match& match) {
+    std::vector<float> values(std::min(kSampleSize, element_count(shape_of(match))));
+    read(match, 0, values);
+    return values;
+  };
+  for (const auto& [one, other] : tied_pairs_) {
+    if (sample(one) == sample(other)) continue;
+    throw InputError(
+        "{}: the tensors '{}' and '{}' differ, and this model has one tensor for both. Choose weights whose "
+        "output layer is tied to the token embedding",
+        source_of(one), one.stored_name, other.stored_name);
+  }
+}
+
+void PretrainedWeights::read(const Match& match, std::int64_t first_element, std::span<float> values) const {
+  const auto& [file, name] = match;
   if (checkpoint_) {
     checkpoint_->read("", name, first_element, values);
   } else {
@@ -179,7 +205,7 @@ void PretrainedWeights::read(std::string_view wanted_name, std::int64_t first_el
     throw InputError(
         "{}: element {} of tensor '{}' is {}; these weights are damaged or come from a run that diverged, "
         "so choose others",
-        source_of(found->second), first_element + (bad - values.begin()), name, *bad);
+        source_of(match), first_element + (bad - values.begin()), name, *bad);
   }
 }
 

@@ -24,9 +24,9 @@ inline constexpr std::string_view kShardIndexFile = "model.safetensors.index.jso
 class PretrainedWeights {
  public:
   /// A wanted name matches a stored one with or without `base_prefix` ("bert", no dot), and with a
-  /// LayerNorm's "gamma" and "beta" for "weight" and "bias". Throws InputError, naming file and tensor, for a
-  /// damaged file, a match of another shape or of a type that is not floating-point, and when nothing matches
-  /// at all.
+  /// LayerNorm's "gamma" and "beta" for "weight" and "bias". So does its tied name. Throws InputError, naming
+  /// file and tensor, for a damaged file, a match of another shape or of a type that is not floating-point,
+  /// and when nothing matches at all.
   PretrainedWeights(const fs::path& folder, std::span<const TensorSpec> wanted, std::string_view base_prefix);
 
   /// Wanted names with no match, in the order given.
@@ -41,6 +41,9 @@ class PretrainedWeights {
   /// Fills `values` with consecutive elements of a tensor that it `has`. Throws InputError if one is not
   /// finite.
   void read(std::string_view wanted_name, std::int64_t first_element, std::span<float> values) const;
+
+  /// Throws InputError if the weights have both names of a tied tensor, and they begin with different values.
+  void refuse_untied() const;
 
   /// Null unless the folder is a checkpoint.
   [[nodiscard]] const Reader* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
@@ -59,12 +62,14 @@ class PretrainedWeights {
   FileOfTensor open_files(const fs::path& folder);
   [[nodiscard]] const Shape& shape_of(const Match& match) const;
   [[nodiscard]] std::string source_of(const Match& match) const;
+  void read(const Match& match, std::int64_t first_element, std::span<float> values) const;
 
   // One or the other.
   std::optional<Reader> checkpoint_;
   std::vector<SafetensorsReader> files_;
 
   std::map<std::string, Match, std::less<>> matches_;
+  std::vector<std::pair<Match, Match>> tied_pairs_;
   std::vector<std::string> missing_;
   std::vector<std::string> inherited_;
   std::vector<std::string> unused_;

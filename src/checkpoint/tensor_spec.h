@@ -14,7 +14,8 @@ using Shape = std::vector<std::int64_t>;
 struct TensorSpec {
   std::string name;
   Shape shape;
-  std::string ancestor;  ///< If not empty, the tensor to read where a file lacks `name`.
+  std::string ancestor;   ///< If not empty, the tensor to read where a file lacks `name`.
+  std::string tied_name;  ///< If not empty, another name of this very tensor.
 };
 
 std::int64_t element_count(const Shape& shape);

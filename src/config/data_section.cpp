@@ -38,9 +38,20 @@ std::vector<std::string> read_eval_sources(Values& values, const std::vector<std
 std::optional<std::string> read_tokenizer(Values& values, const Model& model, const Data& data,
                                           bool weights_have_tokenizer) {
   if (values.given("data.tokenizer") != nullptr) return values.take("data.tokenizer").text;
+  const bool is_all_synthetic = is_synthetic(data.train) && (data.eval.empty() || is_synthetic(data.eval));
+  const Node* checkpoint = values.given("train.init_from");
+  if (checkpoint != nullptr && !(model.pretrained && values.given("model.pretrained") != nullptr)) {
+    // Version 0.1.0 took the recipe's, and the runs that it began are found by that.
+    const Node recipes = model.pretrained   ? Node::of_text(*model.pretrained)
+                         : is_all_synthetic ? Node()
+                                            : values.take("data.tokenizer");
+    values.derive("data.tokenizer", Node::of_text(checkpoint->text), "the checkpoint's");
+    values.identify_as("data.tokenizer", to_line(recipes));
+    return checkpoint->text;
+  }
   if (model.pretrained && weights_have_tokenizer)
     return values.derive("data.tokenizer", Node::of_text(*model.pretrained), "the weights'").text;
-  if (is_synthetic(data.train) && (data.eval.empty() || is_synthetic(data.eval))) {
+  if (is_all_synthetic) {
     values.derive("data.tokenizer", Node(), "the synthetic task has its own");
     return std::nullopt;
   }

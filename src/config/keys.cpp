@@ -138,7 +138,7 @@ void add_job_keys(Table& t) {
   t.experiment("ffn", whole(8, 1 << 20), "", "Width of the feed-forward layers; a multiple of 8. For GPT, else 4 x hidden");
   t.experiment("max_positions", whole(8, kMaxLength), "", "Rows of the position embedding");
   t.experiment("pre_layer_norm", flag(), "false", "Put LayerNorm before each sublayer instead of after it");
-  t.experiment("dropout", fraction(), "0.1", "Dropout probability, attention included");
+  t.experiment("dropout", fraction(), "0.1", "Dropout probability, attention included. The weights' own outranks the recipe's");
   t.experiment("freeze", list(kAny, text()), "[]", "Prefixes of the Hugging Face names of parameters that do not train");
   t.honoured("dtype", dtype(), "", "States the precision of the weights; it must agree with the config's");
 

@@ -1,89 +1,27 @@
 #include "data/cache.h"
 
-#include <array>
-#include <cstring>
 #include <optional>
-#include <utility>
 
+#include "base/error.h"
 #include "base/files.h"
-#include "base/hash.h"
 #include "base/log.h"
 
 namespace dstrain::data {
-namespace {
 
-using Bytes = std::span<const std::byte>;
-
-/// "DSCACHE1" in a little-endian file. The digit is the version of this container.
-constexpr std::uint64_t kMagic = 0x3145484341435344;
-constexpr std::size_t kAlignment = 8;
-
-/// A file is this header, each table's size in bytes as a uint64, and the tables, each padded to kAlignment.
-struct Header {
-  std::uint64_t magic = kMagic;
-  std::uint64_t key = 0;
-  std::uint64_t checksum = 0;
-  std::uint64_t table_count = 0;
-};
-
-std::size_t padding_after(std::size_t size) { return (kAlignment - (size % kAlignment)) % kAlignment; }
-
-std::uint64_t checksum_of(const std::vector<Bytes>& tables) {
-  std::uint64_t checksum = tables.size();
-  for (const Bytes table : tables) checksum = hash_bytes(table, checksum);
-  return checksum;
-}
-
-void write_tables(const fs::path& path, std::uint64_t key, const std::vector<Bytes>& tables) {
-  constexpr std::array<std::byte, kAlignment> kZeros{};
-  const Header header{.key = key, .checksum = checksum_of(tables), .table_count = tables.size()};
-  std::vector<std::uint64_t> sizes;
-  sizes.reserve(tables.size());
-  for (const Bytes table : tables) sizes.push_back(table.size());
-
-  AtomicFile file(path);
-  file.write(std::as_bytes(std::span(&header, 1)));
-  file.write(std::as_bytes(std::span(sizes)));
-  for (const Bytes table : tables) {
-    file.write(table);
-    file.write(Bytes(kZeros).first(padding_after(table.size())));
-  }
-  file.commit();
-}
-
-/// Throws InputError, saying what is wrong, unless `path` is whole and was written under `key`.
-CachedTables map_tables(const fs::path& path, std::uint64_t key) {
-  const auto file = std::make_shared<const MappedFile>(path);
-  Bytes rest = file->bytes();
-  const auto take = [&](std::uint64_t count, std::size_t size_of_each) {
-    if (count > rest.size() / size_of_each) throw InputError("the cache {} is truncated", path.string());
-    const Bytes taken = rest.first(count * size_of_each);
-    rest = rest.subspan(taken.size());
-    return taken;
+CacheStatus open_cache(const fs::path& path, const config::Data& options, const CacheRequest& request,
+                       const std::function<void()>& load, const WriteCache& write) {
+  std::optional<std::string> fault;
+  const auto try_to_load = [&] {
+    fault.reset();
+    if (std::error_code absent; !fs::exists(path, absent)) return false;
+    try {
+      load();
+    } catch (const InputError& error) {
+      fault = error.what();
+    }
+    return !fault;
   };
-
-  Header header;
-  std::memcpy(&header, take(1, sizeof header).data(), sizeof header);
-  if (header.magic != kMagic || header.key != key) {
-    throw InputError("the cache {} was not made from this data by this version of dstrain", path.string());
-  }
-  const auto* sizes =
-      reinterpret_cast<const std::uint64_t*>(take(header.table_count, sizeof(std::uint64_t)).data());
-  std::vector<Bytes> tables;
-  for (const std::uint64_t size : std::span(sizes, header.table_count)) {
-    tables.push_back(take(size, 1));
-    take(padding_after(size), 1);
-  }
-  if (!rest.empty() || checksum_of(tables) != header.checksum) {
-    throw InputError("the cache {} is damaged: its checksum is wrong", path.string());
-  }
-  return {.owner = file, .tables = std::move(tables), .status = {.file = path, .key = key}};
-}
-
-}  // namespace
-
-void allow_building(const fs::path& path, const std::optional<std::string>& fault,
-                    const config::Data& options, const CacheRequest& request) {
+  if (try_to_load()) return {.file = path};
   if (options.require_cache && request.use != CacheUse::kPrepare) {
     throw InputError("data.require_cache is true, but {}; build it with `{}`",
                      fault.value_or(fmt::format(
@@ -91,41 +29,20 @@ void allow_building(const fs::path& path, const std::optional<std::string>& faul
                      request.prepare_command);
   }
   if (fault) log::warn("{}; tokenising the data again", *fault);
-}
+  if (request.use == CacheUse::kInspect) return {.built = true};
 
-void allow_not_saving(const Error& error, std::string_view instead, const CacheRequest& request) {
-  constexpr std::string_view kAdvice = "Set data.cache_dir to a writable folder with room";
-  if (request.use == CacheUse::kPrepare)
-    throw Error(error.status(), fmt::format("{}. {}", error.what(), kAdvice));
-  log::warn("{}; the tokens stay in {}, and every run will make them again. {}", error.what(), instead,
-            kAdvice);
-}
-
-CachedTables open_cache(std::string_view name, std::uint64_t key, const config::Data& options,
-                        const CacheRequest& request, const std::function<CachedTables()>& build) {
-  const fs::path path = options.cache_dir / fmt::format("{}-{:016x}.cache", name, key);
-  std::optional<std::string> fault;
-  if (std::error_code absent; fs::exists(path, absent)) {
-    try {
-      return map_tables(path, key);
-    } catch (const InputError& error) {
-      fault = error.what();
-    }
+  try {
+    const bool built = write_once(path, write, try_to_load, request.while_waiting);
+    if (built && !try_to_load())
+      throw SystemError("{}", fault.value_or(path.string() + " vanished as soon as it was written"));
+    return {.file = path, .built = built};
+  } catch (const SystemError& error) {
+    constexpr std::string_view kAdvice = "Set data.cache_dir to a writable folder with room";
+    if (request.use == CacheUse::kPrepare) throw SystemError("{}. {}", error.what(), kAdvice);
+    log::warn("{}; the tokens last for this run only, and every run will make them again. {}", error.what(),
+              kAdvice);
+    return {.built = true};
   }
-  allow_building(path, fault, options, request);
-
-  CachedTables cached = build();
-  cached.status.key = key;
-  if (request.use != CacheUse::kInspect) {
-    try {
-      write_tables(path, key, cached.tables);
-      cached = map_tables(path, key);  // The ranks of a host then share one copy.
-    } catch (const Error& error) {
-      allow_not_saving(error, "memory", request);
-    }
-  }
-  cached.status.built = true;
-  return cached;
 }
 
 }  // namespace dstrain::data

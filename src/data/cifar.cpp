@@ -10,7 +10,7 @@
 #include "base/hash.h"
 #include "base/shipped.h"
 #include "base/units.h"
-#include "data/synthetic.h"
+#include "data/containers.h"
 
 namespace dstrain::data {
 namespace {
@@ -22,14 +22,14 @@ std::string how_to_fetch() {
   return fmt::format("`{} cifar10` fetches CIFAR-10's binary edition", shipped("scripts/download"));
 }
 
-[[noreturn]] void refuse_pickles(const fs::path& path) {
-  throw InputError("{} is CIFAR's Python edition, whose pickles dstrain does not read; {}", path.string(),
-                   how_to_fetch());
+std::string about_pickles(const fs::path& path) {
+  return fmt::format("{} is CIFAR's Python edition, whose pickles dstrain does not read; {}", path.string(),
+                     how_to_fetch());
 }
 
-[[noreturn]] void refuse_cifar100(const fs::path& path) {
-  throw InputError("{} is CIFAR-100, with two labels for each image, and dstrain reads only CIFAR-10; {}",
-                   path.string(), how_to_fetch());
+std::string about_cifar100(const fs::path& path) {
+  return fmt::format("{} is CIFAR-100, with two labels for each image, and dstrain reads only CIFAR-10; {}",
+                     path.string(), how_to_fetch());
 }
 
 bool holds(const fs::path& folder, std::string_view name) {
@@ -37,52 +37,33 @@ bool holds(const fs::path& folder, std::string_view name) {
   return fs::exists(folder / name, absent);
 }
 
-bool is_batch_of(Split split, std::string name) {
+bool is_batch_of(const fs::path& file, Split split) {
+  std::string name = file.filename().string();
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
   return split == Split::kTrain ? name.starts_with("data_batch_") && name.ends_with(".bin")
                                 : name == "test_batch.bin";
 }
 
 /// Says what a folder without batches holds instead.
-[[noreturn]] void refuse_folder(const fs::path& folder, Split split) {
-  if (holds(folder, "cifar-10-batches-py") || holds(folder, "data_batch_1")) refuse_pickles(folder);
+std::string describe_lack(const fs::path& folder, Split split) {
+  if (holds(folder, "cifar-10-batches-py") || holds(folder, "data_batch_1")) return about_pickles(folder);
   if (holds(folder, "cifar-100-binary") || holds(folder, "cifar-100-python") ||
       holds(folder, "fine_label_names.txt")) {
-    refuse_cifar100(folder);
+    return about_cifar100(folder);
   }
   const std::string_view archive = "cifar-10-binary.tar.gz";
-  throw InputError("{}: the folder {} has no {}; {}", key_of(split), folder.string(),
-                   split == Split::kTrain ? "data_batch_*.bin" : "test_batch.bin",
-                   holds(folder, archive) ? fmt::format("unpack its {} with `tar xf`", archive)
-                                          : fmt::format("name the files themselves, or {}", how_to_fetch()));
+  return fmt::format("{}: the folder {} has no {}; {}", key_of(split), folder.string(),
+                     split == Split::kTrain ? "data_batch_*.bin" : "test_batch.bin",
+                     holds(folder, archive)
+                         ? fmt::format("unpack its {} with `tar xf`", archive)
+                         : fmt::format("name the files themselves, or {}", how_to_fetch()));
 }
 
-std::vector<fs::path> list_folder(const fs::path& folder, Split split) {
-  std::vector<fs::path> paths;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    const fs::path& path = entry->path();
-    const bool is_copy = path.extension() == ".gz" && holds(folder, path.stem().string());
-    if (is_batch_of(split, path.filename().string()) && !is_copy) paths.push_back(path);
-  }
-  if (error) throw InputError("{}: cannot list {}: {}", key_of(split), folder.string(), error.message());
-  std::ranges::sort(paths);
-  return paths;
-}
-
-std::vector<fs::path> files_of(const fs::path& source, Split split) {
-  std::error_code unreadable;  // Reading the file reports it.
-  const fs::file_type type = fs::status(source, unreadable).type();
-  if (type == fs::file_type::not_found) {
-    throw InputError("{}: {} does not exist; {} into data/cifar10", key_of(split), source.string(),
-                     how_to_fetch());
-  }
-  if (type != fs::file_type::directory) return {source};
-  std::vector<fs::path> paths = list_folder(source, split);
-  const std::string_view unpacked = "cifar-10-batches-bin";
-  if (paths.empty() && holds(source, unpacked)) paths = list_folder(source / unpacked, split);
-  if (paths.empty()) refuse_folder(source, split);
-  return paths;
+/// The folder that the official archive unpacks into, unless its files have been copied out of it.
+bool is_unpacked_archive(const fs::path& folder) {
+  return folder.filename() == "cifar-10-batches-bin" &&
+         std::ranges::none_of(std::array{"data_batch_1.bin", "data_batch_1.bin.gz"},
+                              [&](const char* name) { return holds(folder.parent_path(), name); });
 }
 
 /// The first record, of `record_bytes` each, whose first byte is not below `classes`.
@@ -106,9 +87,13 @@ void check_format(const fs::path& path, std::string_view bytes) {
   if (bytes.size() > kTarMagicOffset && bytes.substr(kTarMagicOffset).starts_with("ustar")) {
     throw InputError("{} is a tar archive; unpack it with `tar xf` and name the folder", path.string());
   }
-  if (bytes.starts_with('\x80') && bytes.ends_with('.')) refuse_pickles(path);
+  if (const std::optional<Container> container = container_of(bytes)) {
+    throw InputError("{} is {}, and dstrain reads images in CIFAR-10's binary format; {}", path.string(),
+                     container->name, container->unpacking.empty() ? how_to_fetch() : container->unpacking);
+  }
+  if (bytes.starts_with('\x80') && bytes.ends_with('.')) throw InputError("{}", about_pickles(path));
   if (bytes.size() % (kRecordBytes + 1) == 0 && !find_bad_label(bytes, kRecordBytes + 1, kCoarseClasses)) {
-    refuse_cifar100(path);
+    throw InputError("{}", about_cifar100(path));
   }
   if (left_over == 0) {
     throw InputError("{}: record {} (at byte {}) has the label {}, and CIFAR-10's labels run from 0 to {}",
@@ -165,15 +150,19 @@ std::uint64_t Images::fingerprint() const {
   return hash_bytes(std::as_bytes(std::span(pixels)), hash_bytes(std::as_bytes(std::span(labels))));
 }
 
-Images read_cifar(std::span<const std::string> sources, Split split, std::optional<std::int64_t> max_images) {
+const DataFormat kCifarFormat{
+    .is_data = is_batch_of,
+    .enters = is_unpacked_archive,
+    .advice_for_missing = [](const fs::path& /*path*/,
+                             Split /*split*/) { return how_to_fetch() + " into data/cifar10"; },
+    .describe_lack = describe_lack};
+
+Images read_cifar(std::span<const DataFile> files, Split split, std::optional<std::int64_t> max_images) {
   const std::int64_t most = max_images.value_or(std::numeric_limits<std::int64_t>::max());
-  if (is_synthetic(sources)) return synthetic_images(split, most);
-  if (sources.empty()) throw InputError("{} names no data; set it to a CIFAR-10 folder", key_of(split));
+  if (files.empty()) return synthetic_images(split, most);
   Images images;
-  for (const std::string& source : sources) {
-    for (const fs::path& path : files_of(source, split)) {
-      if (images.size() < most) append_file(path, most - images.size(), images);
-    }
+  for (const DataFile& file : files) {
+    if (images.size() < most) append_file(file.path, most - images.size(), images);
   }
   return images;
 }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/split.h"
+#include "data/data_file.h"
 
 namespace dstrain::data {
 
@@ -31,9 +31,12 @@ struct Images {
   [[nodiscard]] std::uint64_t fingerprint() const;
 };
 
-/// Reads at least one image from files in CIFAR-10's binary format, which may be gzip. A folder, or its
-/// subfolder cifar-10-batches-bin, gives its data_batch_*.bin for training and its test_batch.bin for
-/// evaluation. "synthetic" gives noisy stripes, whose colour and direction are the class. Throws InputError.
-Images read_cifar(std::span<const std::string> sources, Split split, std::optional<std::int64_t> max_images);
+/// A folder, or its subfolder cifar-10-batches-bin, gives its data_batch_*.bin for training and its
+/// test_batch.bin for evaluation.
+extern const DataFormat kCifarFormat;
+
+/// Reads at least one image from files in CIFAR-10's binary format, which may be gzip. No files give
+/// synthetic noisy stripes, whose colour and direction are the class. Throws InputError.
+Images read_cifar(std::span<const DataFile> files, Split split, std::optional<std::int64_t> max_images);
 
 }  // namespace dstrain::data

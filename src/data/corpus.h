@@ -8,30 +8,34 @@
 #include <vector>
 
 #include "config/config.h"
-#include "data/bpe.h"
 #include "data/cache.h"
-#include "data/split.h"
-#include "data/wordpiece.h"
+#include "data/data_file.h"
+#include "data/framing.h"
 
 namespace dstrain::data {
 
 class TokenFile;
 
-/// Text as one stream of token ids, read from a memory-mapped cache. One separator, <|endoftext|> or [SEP],
-/// lies between documents, and none at either end. Copies are cheap, and threads may share one.
+/// Every file of a folder and of its subfolders.
+extern const DataFormat kCorpusFormat;
+
+/// Text as one stream of token ids, read from a cache. Copies are cheap, and threads may share one.
 class Corpus {
  public:
-  /// Opens `options.train` or `options.eval`, which may be "synthetic", and keeps the first `max_tokens`
-  /// tokens. Builds the cache, on all cores, if it is missing or damaged. Any number of processes may call
-  /// this at once. Warns of invalid UTF-8. Throws InputError.
-  static Corpus open(Split split, const Bpe& tokenizer, const config::Data& options,
-                     const CacheRequest& request, std::optional<std::int64_t> max_tokens);
-  static Corpus open(Split split, const WordPiece& tokenizer, const config::Data& options,
-                     const CacheRequest& request, std::optional<std::int64_t> max_tokens);
+  /// Reads `files`, or the synthetic stories if there are none, and keeps the first `max_tokens` tokens.
+  /// `joints` go before, between and after the documents. Builds the cache, on all cores, if it is missing or
+  /// damaged. Any number of processes may call this at once. Warns of invalid UTF-8. Throws InputError.
+  static Corpus open(Split split, std::span<const DataFile> files, const Tokenizer& tokenizer,
+                     const Template& joints, const config::Data& options, const CacheRequest& request,
+                     std::optional<std::int64_t> max_tokens);
 
   /// The number of tokens, at least 2.
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] std::int64_t document_count() const;
+  /// Whether the text had entities, such as &amp;, which were decoded.
+  [[nodiscard]] bool had_entities() const;
+  /// A hash of the tokens, whatever files they came from.
+  [[nodiscard]] std::uint64_t fingerprint() const;
 
   /// Tokens [first, first + count), which must exist. Throws InputError if the cache has gone bad on disk
   /// since it was last checked.
@@ -46,8 +50,5 @@ class Corpus {
   std::shared_ptr<const TokenFile> file_;
   CacheStatus status_;
 };
-
-/// Throws the InputError that `Corpus::open` would for a source that does not exist. Reads no file.
-void check_corpus_sources(std::span<const std::string> sources, Split split);
 
 }  // namespace dstrain::data

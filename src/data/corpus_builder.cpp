@@ -68,6 +68,7 @@ class Builder final : public DocumentSink {
         throw;
       }
       write_until(0);
+      if (document_count_ > 0) put(encoder_->joints.after);
     } catch (const Enough&) {
       pending_.clear();
     }
@@ -75,13 +76,12 @@ class Builder final : public DocumentSink {
     return written_;
   }
 
-  void read(const CorpusFile& source, std::int64_t index) {
+  void read(const DataFile& source, std::int64_t index) {
     file_.emplace(source.path);
     file_index_ = index;
     read_documents(*file_, *this);
-    const std::int64_t bytes_read = earlier_files_.bytes_read + source.size;
     earlier_files_ = facts_so_far();
-    earlier_files_.bytes_read = bytes_read;
+    earlier_size_ += source.size;
     file_.reset();
   }
 
@@ -102,10 +102,14 @@ class Builder final : public DocumentSink {
     next_cut_ = batch_.text.size() + kBatchBytes;
   }
 
+  void count_entity() override { ++earlier_files_.entity_count; }
+
  private:
   struct Pending {
     std::future<Pieces> pieces;
-    CorpusFacts facts;  ///< As they were when the batch had been read.
+    // As they were when the batch had been read.
+    CorpusFacts facts;
+    std::int64_t stored_bytes_read = 0;
   };
 
   [[nodiscard]] std::size_t document_start() const {
@@ -140,7 +144,8 @@ class Builder final : public DocumentSink {
     // Where the process may start no more threads, `deferred` leaves the work to this one. The task is
     // copied, because libstdc++ would move from it for each attempt.
     const auto task = [encoder = encoder_, batch] { return encode(*encoder, *batch); };
-    pending_.push_back({std::async(std::launch::async | std::launch::deferred, task), facts_so_far()});
+    pending_.push_back({std::async(std::launch::async | std::launch::deferred, task), facts_so_far(),
+                        earlier_size_ + (file_ ? file_->stored_bytes_read() : 0)});
   }
 
   void write_until(std::size_t pending_count) {
@@ -151,15 +156,16 @@ class Builder final : public DocumentSink {
         write(ids);
       }
       const auto share = [](double part, double whole) { return std::min(part / std::max(whole, 1.0), 1.0); };
-      meter_.show(std::max(share(written_.bytes_read, total_bytes_), share(writer_->size(), max_tokens_)));
+      meter_.show(std::max(share(pending_.front().stored_bytes_read, total_bytes_),
+                           share(writer_->size(), max_tokens_)));
     }
   }
 
-  /// A document that has no tokens gets no separator.
+  /// A document that has no tokens gets nothing around it.
   void write(std::span<const std::int32_t> ids) {
     if (ids.empty()) return;
     if (!std::exchange(in_document_, true)) {
-      if (document_count_ > 0) put(std::span(&encoder_->separator, 1));
+      put(document_count_ > 0 ? encoder_->joints.between : encoder_->joints.before);
       ++document_count_;
     }
     put(ids);
@@ -181,6 +187,7 @@ class Builder final : public DocumentSink {
   std::optional<TextFile> file_;
   std::int64_t file_index_ = 0;
   CorpusFacts earlier_files_;
+  std::int64_t earlier_size_ = 0;  ///< Theirs on the disk.
   Batch batch_;
   std::size_t next_cut_ = kBatchBytes;  ///< The size of the batch at which to look for a cut.
   bool blank_ = true;                   ///< Whether the last document is only white space so far.
@@ -195,11 +202,11 @@ class Builder final : public DocumentSink {
 
 }  // namespace
 
-CorpusFacts tokenise_files(std::span<const CorpusFile> files, Split split, const Encoder& encoder,
+CorpusFacts tokenise_files(std::span<const DataFile> files, Split split, const Encoder& encoder,
                            std::int64_t max_tokens, TokenWriter& writer) {
   Builder builder(split, encoder, max_tokens, total_size(files), writer);
   return builder.run([&] {
-    for (std::int64_t index = 0; const CorpusFile& file : files) builder.read(file, index++);
+    for (std::int64_t index = 0; const DataFile& file : files) builder.read(file, index++);
   });
 }
 

@@ -7,27 +7,27 @@
 #include <string_view>
 #include <vector>
 
-#include "data/corpus_files.h"
+#include "data/data_file.h"
 #include "data/token_file.h"
+#include "tokenizer/token.h"
 
 namespace dstrain::data {
 
-/// Raise it if ordinary text becomes other tokens. It is part of the data's fingerprint, so that would also
-/// stop every earlier checkpoint from resuming.
-constexpr int kCorpusVersion = 1;
+/// Part of a cache's key. Raise it whenever any file becomes other tokens, through a reader or a tokenizer.
+constexpr int kCorpusVersion = 2;
 
 /// What a corpus needs of a tokenizer.
 struct Encoder {
   std::function<std::vector<std::int32_t>(std::string_view)> encode;
   std::function<std::size_t(std::string_view)> last_cut;
-  std::int32_t separator = 0;
+  tokenizer::Template joints;  ///< What goes before, between and after the documents.
   std::int64_t vocabulary_size = 0;
   std::uint64_t fingerprint = 0;
 };
 
 /// Writes the first `max_tokens` tokens of `files`. This thread reads, and the other cores tokenise, in
 /// memory that depends on their number alone. The result does not. Throws InputError.
-CorpusFacts tokenise_files(std::span<const CorpusFile> files, Split split, const Encoder& encoder,
+CorpusFacts tokenise_files(std::span<const DataFile> files, Split split, const Encoder& encoder,
                            std::int64_t max_tokens, TokenWriter& writer);
 
 /// The same for documents in memory.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/entities.h"
 
 namespace dstrain::data {
 namespace {
@@ -46,15 +47,10 @@ void read_elements(TextFile& file, DocumentSink& sink) {
     read_through(file, ">", [](std::string_view /*attributes*/) {});
     file.accept("\n");
     sink.begin_document();
-    read_through(file, "</doc>", [&](std::string_view text) { sink.append(text); });
+    EntityDecoder decoder(sink);
+    read_through(file, "</doc>", [&](std::string_view text) { decoder.append(text); });
+    decoder.finish();
   }
-}
-
-/// Where the name promises JSON, anything else is an error and not prose.
-bool is_named_json(const std::filesystem::path& path) {
-  const std::filesystem::path name = ascii_lower(path.filename().string());
-  const auto extension = (name.extension() == ".gz" ? name.stem() : name).extension();
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
 }
 
 void refuse_mediawiki_dump(TextFile& file) {
@@ -68,6 +64,12 @@ void refuse_mediawiki_dump(TextFile& file) {
 }
 
 }  // namespace
+
+bool is_named_json(const std::filesystem::path& path) {
+  const std::filesystem::path name = ascii_lower(path.filename().string());
+  const auto extension = (name.extension() == ".gz" ? name.stem() : name).extension();
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+}
 
 void check_format(const std::filesystem::path& path) {
   TextFile file(path);

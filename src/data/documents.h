@@ -17,6 +17,8 @@ class DocumentSink {
   virtual void begin_document() = 0;
   /// The next few whole characters of the document.
   virtual void append(std::string_view text) = 0;
+  /// Called for each entity, such as &amp;, that is decoded.
+  virtual void count_entity() {}
 };
 
 /// Reads plain text, JSON Lines or WikiExtractor's <doc> elements, whichever `file` holds. Throws InputError
@@ -25,6 +27,10 @@ void read_documents(TextFile& file, DocumentSink& sink);
 
 /// Throws the InputError that reading would, if the start of the file shows that it is of no such format.
 void check_format(const std::filesystem::path& path);
+
+/// Whether the name promises JSON, so that anything else is an error and not prose. Nothing else about a
+/// file's path decides how it is read.
+bool is_named_json(const std::filesystem::path& path);
 
 /// Whether a file that starts with `head` holds JSON Lines, if perhaps broken ones, and not prose.
 bool looks_like_json_lines(std::string_view head);

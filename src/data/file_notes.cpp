@@ -1,11 +1,13 @@
 #include "data/file_notes.h"
 
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
+#include <memory>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -43,24 +45,69 @@ struct Stamp {
   }
 };
 
-std::uint64_t read_and_hash(std::span<const CorpusFile> files, std::int64_t max_bytes, Split split) {
+/// Reads a file as it is stored or as it inflates. A damaged gzip stream just ends, since the tokens may not
+/// reach the damage, and tokenising reports it if they do.
+class ByteReader {
+ public:
+  ByteReader(fs::path path, FileNotes::Bytes bytes) : path_(std::move(path)) {
+    if (bytes == FileNotes::Bytes::kStored) {
+      stored_.open(path_, std::ios::binary);
+    } else {
+      inflated_.reset(gzopen(path_.c_str(), "rbe"));
+    }
+    if (!stored_.is_open() && !inflated_) fail();
+  }
+
+  /// Fewer than `size` bytes only at the end.
+  std::string_view read(std::int64_t size) {
+    buffer_.resize(size);
+    const std::int64_t count = inflated_ ? gzread(inflated_.get(), buffer_.data(), buffer_.size())
+                                         : stored_.read(buffer_.data(), size).gcount();
+    if (inflated_) gzerror(inflated_.get(), &status_);
+    if (status_ == Z_ERRNO || stored_.bad()) fail();
+    return std::string_view(buffer_).substr(0, std::max<std::int64_t>(count, 0));
+  }
+
+  [[nodiscard]] bool is_damaged() const { return status_ != Z_OK; }
+  /// How far it has got on the disk, roughly.
+  [[nodiscard]] std::int64_t offset() {
+    return inflated_ ? gzoffset(inflated_.get()) : std::int64_t{stored_.tellg()};
+  }
+
+ private:
+  [[noreturn]] void fail() const {
+    throw InputError("cannot read {}: {}", path_.string(), last_system_error());
+  }
+
+  fs::path path_;
+  std::ifstream stored_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> inflated_{nullptr, gzclose};
+  std::string buffer_;
+  int status_ = Z_OK;
+};
+
+std::uint64_t read_and_hash(std::span<const DataFile> files, std::int64_t max_bytes, Split split,
+                            FileNotes::Bytes bytes) {
+  constexpr std::int64_t kChunkBytes = 1 << 18;
   Meter meter(fmt::format("hashing {}", key_of(split)));
-  const std::int64_t total = std::min(total_size(files), max_bytes);
-  std::string buffer(std::size_t{1} << 18U, '\0');
+  const auto total = static_cast<double>(std::min(total_size(files), max_bytes) + 1);
   std::uint64_t hash = 0;
   std::int64_t done = 0;
-  for (const CorpusFile& source : files) {
+  for (std::int64_t earlier_size = 0; const DataFile& source : files) {
     if (done == max_bytes) break;
-    std::ifstream file(source.path, std::ios::binary);
-    while (file && done < max_bytes) {
-      file.read(buffer.data(), std::min<std::int64_t>(std::ssize(buffer), max_bytes - done));
-      hash = hash_text(std::string_view(buffer).substr(0, file.gcount()), hash);
-      done += file.gcount();
-      meter.show(std::min(1.0, static_cast<double>(done) / static_cast<double>(total + 1)));
+    ByteReader file(source.path, bytes);
+    for (bool at_end = false; !at_end && done < max_bytes;) {
+      const std::string_view chunk = file.read(std::min(kChunkBytes, max_bytes - done));
+      at_end = std::ssize(chunk) < kChunkBytes;
+      hash = hash_text(chunk, hash);
+      done += std::ssize(chunk);
+      meter.show(std::min(1.0, static_cast<double>(earlier_size + file.offset()) / total));
     }
-    if (!file && !file.eof())
-      throw InputError("cannot read {}: {}", source.path.string(), last_system_error());
+    // zlib may hold back what came just before the damage.
+    if (file.is_damaged())
+      hash += read_and_hash(std::span(&source, 1), max_bytes, split, FileNotes::Bytes::kStored);
     hash = hash_text("the end of a file", hash);
+    earlier_size += source.size;
   }
   return hash;
 }
@@ -84,15 +131,16 @@ FileNotes::FileNotes(const fs::path& cache_dir, CacheUse use)
   }
 }
 
-std::uint64_t FileNotes::hash_of(std::span<const CorpusFile> files, std::int64_t max_bytes,
-                                 Split split) const {
-  Stamp stamp{.hash = hash_text(fmt::format("the hash of {} bytes", max_bytes))};
-  for (const CorpusFile& file : files) stamp.add(file.path);
+std::uint64_t FileNotes::hash_of(std::span<const DataFile> files, std::int64_t max_bytes, Split split,
+                                 Bytes bytes) const {
+  const std::string_view kind = bytes == Bytes::kInflated ? "inflated " : "";
+  Stamp stamp{.hash = hash_text(fmt::format("the hash of {} {}bytes", max_bytes, kind))};
+  for (const DataFile& file : files) stamp.add(file.path);
   // Opening a file costs about as much as reading this much of one.
   constexpr std::int64_t kBytesPerOpening = 1 << 14;
   const std::int64_t cost = std::min(stamp.bytes + (kBytesPerOpening * std::ssize(files)), max_bytes);
   return recall(stamp.hash, stamp.settled && cost >= kMinNotedBytes,
-                [&] { return read_and_hash(files, max_bytes, split); });
+                [&] { return read_and_hash(files, max_bytes, split, bytes); });
 }
 
 void FileNotes::check_once(const fs::path& file, const std::function<void()>& check) const {

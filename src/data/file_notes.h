@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "data/cache.h"
-#include "data/corpus_files.h"
+#include "data/data_file.h"
 
 namespace dstrain::data {
 
@@ -17,12 +17,15 @@ namespace dstrain::data {
 /// only save time: one that is lost or damaged is made again.
 class FileNotes {
  public:
+  /// Of a gzipped file.
+  enum class Bytes : std::uint8_t { kInflated, kStored };
+
   /// Notes are kept in `cache_dir`, or in the user's own cache folder if that cannot be written.
   FileNotes(const std::filesystem::path& cache_dir, CacheUse use);
 
   /// A hash of the first `max_bytes` of `files` and of where each ends. Throws InputError.
-  [[nodiscard]] std::uint64_t hash_of(std::span<const CorpusFile> files, std::int64_t max_bytes,
-                                      Split split) const;
+  [[nodiscard]] std::uint64_t hash_of(std::span<const DataFile> files, std::int64_t max_bytes, Split split,
+                                      Bytes bytes = Bytes::kInflated) const;
 
   /// Calls `check`, which throws if it fails, unless `file` has passed a check as it is now.
   void check_once(const std::filesystem::path& file, const std::function<void()>& check) const;

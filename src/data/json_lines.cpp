@@ -7,8 +7,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/unicode.h"
 #include "data/documents.h"
-#include "data/unicode.h"
+#include "data/entities.h"
 
 namespace dstrain::data {
 namespace {
@@ -38,10 +39,12 @@ class RecordReader {
                        kAdvice);
     }
     bool has_text = false;
+    bool is_from_wikiextractor = false;  // Which writes "revid" before "text", and entities in that.
     std::string others;
     expect("{");
     read_members([&](const std::string& key) {
-      if (key == "text" && !std::exchange(has_text, true)) return read_text();
+      if (key == "text" && !std::exchange(has_text, true)) return read_text(is_from_wikiextractor);
+      is_from_wikiextractor = is_from_wikiextractor || key == "revid";
       if (others.size() < kMaxWordBytes)
         others += fmt::format("{} \"{}\"", others.empty() ? ", only" : ",", key);
       skip_value(1);
@@ -73,14 +76,17 @@ class RecordReader {
     if (!accept(symbol)) fail(fmt::format("`{}`", symbol));
   }
 
-  void read_text() {
+  void read_text(bool has_entities) {
     if (accept("null")) return;
     if (!accept("\"")) {
       skip_value(1);
       throw InputError("{}: the \"text\" field is not a string; {}", file_->place(), kAdvice);
     }
     sink_->begin_document();
-    read_string([&](std::string_view text) { sink_->append(text); }, /*is_text=*/true);
+    EntityDecoder decoder(*sink_);
+    read_string([&](std::string_view text) { has_entities ? decoder.append(text) : sink_->append(text); },
+                /*is_text=*/true);
+    decoder.finish();
   }
 
   /// After an opening brace. `read_value` is given each key.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -10,19 +11,31 @@
 
 namespace dstrain::data {
 
-Masker::Masker(const WordPiece& tokenizer, double probability)
+Masker::Masker(const Tokenizer& tokenizer, double probability)
     : probability_(probability), vocabulary_size_(tokenizer.vocabulary_size()) {
+  using enum tokenizer::Role;
   DS_ASSERT(0 <= probability && probability <= 1);
-  const auto mask_id = tokenizer.id_of("[MASK]");
-  if (!mask_id) {
-    throw InputError(
-        "the tokenizer has no [MASK] token, which model.task \"mlm\" needs; set data.tokenizer to a "
-        "folder with a BERT vocab.txt");
+  const Template frame = encoder_sample(tokenizer);
+  std::set<std::int32_t> special(frame.before.begin(), frame.before.end());
+  special.insert(frame.after.begin(), frame.after.end());
+  special.insert(encoder_documents(tokenizer).between.front());
+  for (const auto role : {kCls, kPad, kMask}) {
+    if (const auto id = tokenizer.id_of(role)) special.insert(*id);
   }
-  mask_id_ = *mask_id;
-  special_ids_ = {tokenizer.cls_id(), tokenizer.sep_id(), mask_id_};
-  if (const auto pad_id = tokenizer.id_of("[PAD]")) special_ids_.push_back(*pad_id);
-  std::ranges::sort(special_ids_);
+  if (!tokenizer.id_of(kMask) || std::ssize(special) >= vocabulary_size_) {
+    throw InputError(
+        "the tokenizer of {} has no [MASK] token, which model.task \"mlm\" needs. Name one as \"mask_token\" "
+        "in its "
+        "tokenizer_config.json, or set data.tokenizer to a BERT's",
+        tokenizer.source());
+  }
+  mask_id_ = *tokenizer.id_of(kMask);
+  special_ids_.assign(special.begin(), special.end());
+}
+
+std::uint64_t Masker::fingerprint() const {
+  return hash_text(fmt::format("{} {}", mask_id_, vocabulary_size_),
+                   hash_bytes(std::as_bytes(std::span(special_ids_))));
 }
 
 bool Masker::is_eligible(std::int32_t id) const { return std::ranges::count(special_ids_, id) == 0; }

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "data/wordpiece.h"
+#include "data/framing.h"
 
 namespace dstrain::data {
 
@@ -14,11 +14,11 @@ struct MaskedSample {
 };
 
 /// BERT's masking. Of the chosen positions 80% become [MASK], 10% become a random token and 10% stay.
-/// [CLS], [SEP], [PAD] and [MASK] are never chosen, and never the random token.
+/// [CLS], [SEP], [PAD] and [MASK], under whatever names, are never chosen, and never the random token.
 class Masker {
  public:
-  /// Throws InputError if `tokenizer` has no [MASK].
-  Masker(const WordPiece& tokenizer, double probability);
+  /// Throws InputError if `tokenizer` has no mask token.
+  Masker(const Tokenizer& tokenizer, double probability);
 
   /// How many positions `mask` chooses: max(1, round(probability x eligible)), or 0 if none is eligible.
   /// Halves round up.
@@ -26,6 +26,9 @@ class Masker {
 
   /// Depends on `ids` and `key` alone, and is the same on every machine.
   [[nodiscard]] MaskedSample mask(std::span<const std::int32_t> ids, std::uint64_t key) const;
+
+  /// A hash of the tokens that it puts in and passes over.
+  [[nodiscard]] std::uint64_t fingerprint() const;
 
  private:
   [[nodiscard]] bool is_eligible(std::int32_t id) const;

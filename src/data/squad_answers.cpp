@@ -61,8 +61,8 @@ std::string_view answer_to(const QuestionRecord& question, const SquadTables& ta
   if (best == nullptr || (question.version_2 != 0 && null_score > best->score)) return {};
 
   const std::span<const Token> tokens = tables.context_tokens(tables.window(best - all_spans.data()));
-  const std::int32_t first = best->start - question.context_start();
-  const std::int32_t last = best->end - question.context_start();
+  const std::int32_t first = best->start - question.context_start;
+  const std::int32_t last = best->end - question.context_start;
   DS_ASSERT(0 <= first && first <= last && last < std::ssize(tokens));
   return tables.string(question.context).substr(tokens[first].begin, tokens[last].end - tokens[first].begin);
 }
@@ -74,7 +74,7 @@ AnswerSpan SquadDataset::best_span(std::int64_t index, std::span<const float> st
   DS_ASSERT(std::ssize(start_logits) == token_count(index) && end_logits.size() == start_logits.size());
   const WindowRecord& record = tables_->window(index);
   const QuestionRecord& question = tables_->questions[record.question];
-  const std::int32_t context_start = question.context_start();
+  const std::int32_t context_start = question.context_start;
   const std::int32_t context_end = context_start + record.token_count;
 
   AnswerSpan best{.null_score = start_logits[0] + end_logits[0]};

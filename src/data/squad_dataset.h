@@ -9,17 +9,19 @@
 #include <vector>
 
 #include "config/config.h"
-#include "data/cache.h"
+#include "data/framing.h"
 #include "data/squad_reader.h"
 #include "data/squad_score.h"
-#include "data/wordpiece.h"
+#include "data/table_cache.h"
 
 namespace dstrain::data {
 
-/// One sample: [CLS] question [SEP] part of the context [SEP], unpadded.
+/// One sample, unpadded: the question and part of the context in the tokenizer's template, which for BERT is
+/// [CLS] question [SEP] context [SEP].
 struct Window {
   std::vector<std::int32_t> ids;
-  std::int32_t context_start = 0;  ///< Token types are 0 before this position, and 1 from it on.
+  std::int32_t context_start = 0;
+  std::int32_t second_segment = 0;  ///< Token types are 0 before this position, and 1 from it on.
   /// The answer's first and last positions in `ids`. Both are 0, for [CLS], when the window lacks part of the
   /// answer, when there is none, and in evaluation data.
   std::int32_t start_label = 0;
@@ -36,17 +38,17 @@ struct AnswerSpan {
 
 struct SquadTables;
 
-/// SQuAD as windows of tokens, read from a memory-mapped cache. Copies are cheap, and threads may share one.
+/// SQuAD as windows of tokens, read from a cache. Copies are cheap, and threads may share one.
 class SquadDataset {
  public:
-  /// Opens `options.train` or `options.eval`, which may be "synthetic". Builds the cache, on all cores, if it
+  /// Reads `files`, or the synthetic task if there are none. Builds the cache, on all cores, if it
   /// is missing or damaged; an existing one costs a hash of the data and of itself. Any number of processes
   /// may call this at once. Warns of questions that were repaired or left out. Throws InputError.
-  static SquadDataset open(Split split, const WordPiece& tokenizer, const config::Data& options,
-                           const CacheRequest& request = {});
+  static SquadDataset open(Split split, std::span<const DataFile> files, const Tokenizer& tokenizer,
+                           const config::Data& options, const CacheRequest& request = {});
 
   /// Questions that come from no file, with no cache.
-  static SquadDataset of(const SquadCorpus& corpus, const WordPiece& tokenizer, const config::Data& options);
+  static SquadDataset of(const SquadCorpus& corpus, const Tokenizer& tokenizer, const config::Data& options);
 
   /// The number of windows, never 0. Those of one question are consecutive.
   [[nodiscard]] std::int64_t size() const;
@@ -57,6 +59,12 @@ class SquadDataset {
   /// The size of `window(index).ids`, without assembling it.
   [[nodiscard]] std::int32_t token_count(std::int64_t index) const;
   [[nodiscard]] std::string_view question_id(std::int64_t index) const;
+
+  /// A hash of the windows, and in evaluation data of all that they are scored against, whatever files they
+  /// came from. It reads them all.
+  [[nodiscard]] std::uint64_t fingerprint(Split split) const;
+  /// As in SquadCorpus.
+  [[nodiscard]] bool recounted_line_ends() const;
 
   /// Where the windows are kept and whether this call built them.
   [[nodiscard]] const CacheStatus& cache() const;
@@ -70,12 +78,11 @@ class SquadDataset {
   [[nodiscard]] SquadScore score(const Predictions& predictions) const;
 
  private:
-  SquadDataset(CachedTables cached, const WordPiece& tokenizer, const config::Data& options);
+  SquadDataset(CachedTables cached, const Tokenizer& tokenizer, const config::Data& options);
 
   CachedTables cached_;
   std::shared_ptr<const SquadTables> tables_;  ///< Views of `cached_`.
-  std::int32_t cls_id_;
-  std::int32_t sep_id_;
+  Template frame_;
   std::int64_t max_answer_length_;
 };
 

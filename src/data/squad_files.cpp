@@ -9,6 +9,8 @@
 #include "base/shipped.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "data/containers.h"
+#include "data/splits.h"
 #include "data/squad_reader.h"
 #include "data/synthetic.h"
 
@@ -19,10 +21,6 @@ constexpr std::int64_t kMaxFileBytes = std::int64_t{1} << 30U;
 
 /// What to do about `path`, which does not exist.
 std::string advice_for_missing(const fs::path& path, Split split) {
-  std::error_code absent;
-  if (const std::string packed = path.string() + ".gz"; fs::exists(packed, absent)) {
-    return fmt::format("{} does, and can be read as it is", packed);
-  }
   const fs::path name = path.filename();
   const bool version_2 = name == "train-v2.0.json" || name == "dev-v2.0.json";
   const bool official = version_2 || name == "train-v1.1.json" || name == "dev-v1.1.json";
@@ -37,56 +35,55 @@ std::string advice_for_missing(const fs::path& path, Split split) {
                      shell_quote(folder.empty() ? "." : folder.string()));
 }
 
-std::vector<fs::path> list_folder(const fs::path& folder, Split split) {
-  std::vector<fs::path> paths;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    const std::string name = ascii_lower(entry->path().filename().string());
-    if (!name.starts_with('.') && (name.ends_with(".json") || name.ends_with(".json.gz"))) {
-      paths.push_back(entry->path());
-    }
-  }
-  if (error) throw InputError("{}: cannot list {}: {}", key_of(split), folder.string(), error.message());
-  if (paths.empty()) {
-    throw InputError("{}: the folder {} has no .json or .json.gz file; name a SQuAD file", key_of(split),
-                     folder.string());
-  }
-  std::ranges::sort(paths);
+bool is_json(const fs::path& file, Split /*split*/) {
+  const std::string name = ascii_lower(file.filename().string());
+  return name.ends_with(".json") || name.ends_with(".json.gz");
+}
 
-  // Whoever names the folder of the official download does not mean to train on the dev set.
-  const auto is_train = [](const fs::path& path) { return path.filename().string().starts_with("train"); };
-  const auto is_dev = [](const fs::path& path) { return path.filename().string().starts_with("dev"); };
-  if (std::ranges::any_of(paths, is_train) && std::ranges::any_of(paths, is_dev)) {
-    const bool training = split == Split::kTrain;
-    std::erase_if(paths, [&](const fs::path& path) { return !(training ? is_train(path) : is_dev(path)); });
-    log::info("{}: {} holds both train and dev files; reading only {}*", key_of(split), folder.string(),
-              training ? "train" : "dev");
+std::string way_from_a_table() {
+  return fmt::format(
+      R"(write its rows as {{"data": [{{"paragraphs": [{{"context": "...", "qas": [{{"id": "...", "question": "...", )"
+      R"("answers": [{{"text": "...", "answer_start": 0}}]}}]}}]}}]}}, or fetch SQuAD itself with `{} squad`)",
+      shipped("scripts/download"));
+}
+
+std::string describe_lack(const fs::path& folder, Split split) {
+  const std::string lack =
+      fmt::format("{}: the folder {} has no .json or .json.gz file", key_of(split), folder.string());
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().extension() == ".parquet")
+      return fmt::format("{}. {} is a Parquet file; {}", lack, entry->path().string(), way_from_a_table());
   }
-  return paths;
+  return lack + "; name a SQuAD file";
 }
 
 }  // namespace
 
-std::vector<SquadFile> read_squad_files(std::span<const std::string> sources, Split split) {
-  if (sources.empty()) throw InputError("{} names no data; set it to a SQuAD file", key_of(split));
-  std::vector<SquadFile> files;
-  for (const fs::path source : sources) {
-    std::error_code unreadable;  // Reading the file reports it.
-    const fs::file_type type = fs::status(source, unreadable).type();
-    if (type == fs::file_type::not_found) {
-      throw InputError("{}: {} does not exist; {}", key_of(split), source.string(),
-                       advice_for_missing(source, split));
+const DataFormat kSquadFormat{.is_data = is_json,
+                              .enters = [](const fs::path& /*folder*/) { return false; },
+                              .advice_for_missing = advice_for_missing,
+                              .describe_lack = describe_lack};
+
+std::vector<SquadFile> read_squad_files(std::span<const DataFile> files) {
+  std::vector<SquadFile> read;
+  for (const DataFile& file : files) {
+    read.push_back({file.path, read_file(file.path, kMaxFileBytes)});
+    if (const std::optional<Container> container = container_of(read.back().bytes)) {
+      throw InputError("{} is {}, and dstrain reads SQuAD as JSON, plain or gzipped; {}", file.path.string(),
+                       container->name,
+                       container->unpacking.empty() ? way_from_a_table() : container->unpacking);
     }
-    const auto paths = type == fs::file_type::directory ? list_folder(source, split) : std::vector{source};
-    for (const fs::path& path : paths) files.push_back({path, read_file(path, kMaxFileBytes)});
   }
-  return files;
+  return read;
 }
 
-SquadScore score_predictions_file(const fs::path& path, const config::Data& options) {
-  SquadCorpus corpus = is_synthetic(options.eval) ? synthetic_squad(Split::kEval, options.max_examples)
-                                                  : parse_squad(read_squad_files(options.eval, Split::kEval),
-                                                                Split::kEval, options.max_examples);
+SquadScore score_predictions_file(const fs::path& path, const config::Config& config) {
+  const std::vector<DataFile> files = list_files(Split::kEval, kSquadFormat, config);
+  const std::optional<std::int64_t> most = config.data.max_examples;
+  SquadCorpus corpus = files.empty() ? synthetic_squad(Split::kEval, most)
+                                     : parse_squad(read_squad_files(files), Split::kEval, most);
   std::vector<Reference> references;
   references.reserve(corpus.questions.size());
   for (SquadQuestion& question : corpus.questions) references.push_back(std::move(question.reference));

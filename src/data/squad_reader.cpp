@@ -1,17 +1,15 @@
 #include "data/squad_reader.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <map>
 #include <unordered_map>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_file.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "data/json_file.h"
-#include "data/unicode.h"
 
 namespace dstrain::data {
 namespace {
@@ -21,75 +19,7 @@ constexpr std::string_view kShape =
     R"("question": "...", "answers": [{"text": "...", "answer_start": 0}]}]}]}]})";
 constexpr std::string_view kBlank = " \t\r\n";
 
-/// How far, in characters, an answer_start may be from the occurrence that it is taken to mean.
-constexpr std::int64_t kMaxDrift = 3;
-
 bool is_blank(std::string_view text) { return text.find_first_not_of(kBlank) == std::string_view::npos; }
-
-/// One place in a text, in each of the units that annotation tools count in.
-struct Offset {
-  std::int64_t bytes = 0;
-  std::int64_t code_points = 0;
-  std::int64_t utf16_units = 0;
-};
-
-std::vector<Offset> occurrences(std::string_view context, std::string_view answer) {
-  std::vector<Offset> found;
-  Offset offset;
-  for (std::size_t at = context.find(answer); at != std::string_view::npos;
-       at = context.find(answer, at + 1)) {
-    for (; std::cmp_less(offset.bytes, at); ++offset.bytes) {
-      const auto byte = static_cast<unsigned char>(context[offset.bytes]);
-      if ((byte & 0xC0U) == 0x80U) continue;
-      ++offset.code_points;
-      offset.utf16_units += byte >= 0xF0U ? 2 : 1;
-    }
-    found.push_back(offset);
-  }
-  return found;
-}
-
-struct Location {
-  TextRange range;
-  bool as_stated = false;
-};
-
-/// `answer` at code point `start`, if it differs only in its kinds of space. Annotation tools in browsers
-/// turn a no-break space into a plain one, or the other way round.
-std::optional<TextRange> match_but_for_spaces(std::string_view context, std::string_view answer,
-                                              std::int64_t start) {
-  const auto is_space = [](CodePoint c) { return utf8proc_category(c) == UTF8PROC_CATEGORY_ZS; };
-  std::size_t begin = 0;
-  for (; start > 0 && begin < context.size(); --start) next_code_point(context, begin);
-  if (start != 0) return std::nullopt;
-  std::size_t end = begin;
-  for (std::size_t matched = 0; matched < answer.size();) {
-    if (end == context.size()) return std::nullopt;
-    const CodePoint wanted = next_code_point(answer, matched);
-    const CodePoint found = next_code_point(context, end);
-    if (found != wanted && !(is_space(found) && is_space(wanted))) return std::nullopt;
-  }
-  return TextRange{static_cast<std::int32_t>(begin), static_cast<std::int32_t>(end)};
-}
-
-/// Finds `answer` at code point `start`. Failing that, finds the only occurrence that `start` can mean: the
-/// only one at all, the one at `start` in another unit, or the only one close by.
-std::optional<Location> locate(std::string_view context, std::string_view answer, std::int64_t start) {
-  if (is_blank(answer)) return std::nullopt;
-  const std::size_t indent = answer.find_first_not_of(kBlank);
-  answer = answer.substr(indent, answer.find_last_not_of(kBlank) + 1 - indent);
-  start += static_cast<std::int64_t>(indent);
-
-  if (const auto range = match_but_for_spaces(context, answer, start)) return Location{*range, true};
-  const std::vector<Offset> all = occurrences(context, answer);
-  const auto fits = [&](Offset at) {
-    return all.size() == 1 || at.bytes == start || at.utf16_units == start ||
-           std::abs(at.code_points - start) <= kMaxDrift;
-  };
-  if (std::ranges::count_if(all, fits) != 1) return std::nullopt;
-  const auto begin = static_cast<std::int32_t>(std::ranges::find_if(all, fits)->bytes);
-  return Location{{begin, begin + static_cast<std::int32_t>(answer.size())}, false};
-}
 
 /// Counts each kind of flaw in training questions, and remembers where it first occurred.
 class Flaws {
@@ -159,7 +89,7 @@ class Parser {
  private:
   struct Answer {
     std::string text;
-    std::int64_t start = 0;
+    std::optional<std::int64_t> start;
   };
 
   void add_paragraph(const std::string& context, const std::vector<JsonNode>& questions, bool version_2) {
@@ -184,11 +114,15 @@ class Parser {
 
   [[nodiscard]] std::vector<Answer> read_answers(const JsonNode& question) const {
     std::vector<Answer> answers;
-    if (is_impossible(question) && !question.find("answers")) return answers;
+    const bool has_none = is_impossible(question);
+    if (has_none && !question.find("answers")) return answers;
     for (const JsonNode& answer : question.at("answers").elements()) {
+      if (has_none && !answer.find("text")) continue;  // Annotation tools leave an empty answer there.
+      Answer& read = answers.emplace_back(Answer{answer.at("text").text()});
       // Scoring compares texts, so evaluation data needs no offsets.
-      answers.push_back(
-          {answer.at("text").text(), split_ == Split::kTrain ? answer.at("answer_start").integer() : 0});
+      if (split_ == Split::kEval || has_none) continue;
+      const JsonNode start = answer.at("answer_start");
+      if (answer.find("answer_start")) read.start = start.integer();
     }
     return answers;
   }
@@ -227,12 +161,13 @@ class Parser {
     }
     std::optional<Location> best;
     for (const Answer& answer : answers) {
-      const std::optional<Location> location = locate(context, answer.text, answer.start);
+      const std::optional<Location> location = locate_answer(context, answer.text, answer.start);
       if (location && (!best || (location->as_stated && !best->as_stated))) best = location;
     }
     if (!best)
       return leave_out("left out because the answer is not at answer_start and has no other sure place");
     if (!best->as_stated) flaws_.add("whose answer_start was wrong and has been corrected", node);
+    corpus_.recounted_line_ends = corpus_.recounted_line_ends || best->by_line_ends;
     question.answer = best->range;
     return true;
   }

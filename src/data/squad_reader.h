@@ -9,16 +9,11 @@
 #include <vector>
 
 #include "config/config.h"
-#include "data/split.h"
+#include "data/data_file.h"
+#include "data/squad_locate.h"
 #include "data/squad_score.h"
 
 namespace dstrain::data {
-
-/// Bytes [begin, end) of a text.
-struct TextRange {
-  std::int32_t begin = 0;
-  std::int32_t end = 0;
-};
 
 struct SquadQuestion {
   Reference reference;
@@ -33,6 +28,8 @@ struct SquadCorpus {
   std::vector<std::string> contexts;
   std::vector<SquadQuestion> questions;
   std::vector<std::string> warnings;
+  /// Whether an answer has its place only because line ends were counted in another way than the context's.
+  bool recounted_line_ends = false;
 };
 
 /// A data file, inflated but not yet decoded or parsed.
@@ -41,15 +38,17 @@ struct SquadFile {
   std::string bytes;
 };
 
-/// Reads each source: a file, or a folder's .json and .json.gz files in order of name. Throws InputError,
-/// with the command that downloads a missing official file.
-std::vector<SquadFile> read_squad_files(std::span<const std::string> sources, Split split);
+/// A folder's .json and .json.gz files.
+extern const DataFormat kSquadFormat;
+
+/// Throws InputError, which says what a file is if it is an archive or a table.
+std::vector<SquadFile> read_squad_files(std::span<const DataFile> files);
 
 /// Checks all of `files` and keeps the first `max_questions`. Throws InputError with the file and the place.
 SquadCorpus parse_squad(std::vector<SquadFile> files, Split split, std::optional<std::int64_t> max_questions);
 
-/// Scores a predictions file against `options.eval`, with no tokenizer or cache. Warns of questions that it
+/// Scores a predictions file against data.eval, with no tokenizer or cache. Warns of questions that it
 /// leaves out, and throws InputError if that is all of them.
-SquadScore score_predictions_file(const std::filesystem::path& path, const config::Data& options);
+SquadScore score_predictions_file(const std::filesystem::path& path, const config::Config& config);
 
 }  // namespace dstrain::data

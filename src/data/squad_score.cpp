@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "data/json_file.h"
-#include "data/unicode.h"
+#include "base/json_file.h"
+#include "base/unicode.h"
 
 // The official scripts are in Python, so case, spaces and word boundaries here are those of Python 3's `str`
 // and `re`.

@@ -4,15 +4,12 @@
 #include <optional>
 #include <utility>
 
+#include "base/json_file.h"
 #include "base/units.h"
-#include "data/json_file.h"
 #include "data/parallel.h"
 
 namespace dstrain::data {
 namespace {
-
-/// [CLS] and two [SEP].
-constexpr std::int64_t kMarkerCount = 3;
 
 template <class Record, class Range>
 Rows append(std::vector<Record>& table, const Range& records) {
@@ -36,11 +33,18 @@ struct Storage {
   std::vector<Token> tokens;
   std::vector<QuestionRecord> questions;
   std::vector<WindowRecord> windows;
+  SquadFacts facts;
 
   /// In the order that SquadTables' constructor expects.
   [[nodiscard]] std::vector<std::span<const std::byte>> tables() const {
     const auto bytes = [](const auto& table) { return std::as_bytes(std::span(table)); };
-    return {bytes(text), bytes(answers), bytes(warnings), bytes(tokens), bytes(questions), bytes(windows)};
+    return {bytes(text),
+            bytes(answers),
+            bytes(warnings),
+            bytes(tokens),
+            bytes(questions),
+            bytes(windows),
+            std::as_bytes(std::span(&facts, 1))};
   }
 
   void warn(std::string_view warning) { warnings.push_back(append(text, warning)); }
@@ -59,22 +63,30 @@ std::vector<WindowRecord> cut_windows(const QuestionRecord& question, std::int64
                                           .first_token = static_cast<std::int32_t>(first),
                                           .token_count = static_cast<std::int32_t>(count)});
     if (answer.count > 0 && first <= answer.first && answer.first + answer.count <= first + count) {
-      window.start_label = static_cast<std::int32_t>(question.context_start() + answer.first - first);
+      window.start_label = static_cast<std::int32_t>(question.context_start + answer.first - first);
       window.end_label = static_cast<std::int32_t>(window.start_label + answer.count - 1);
     }
     if (first + count == total) return windows;
   }
 }
 
-/// How many tokens of context fit in a window beside the question.
-std::int64_t room_beside(const SquadQuestion& question, std::int64_t token_count,
-                         const config::Data& options) {
-  const std::int64_t room = options.max_length - token_count - kMarkerCount;
-  if (room > 0) return room;
+/// How many tokens of context fit in a window beside the `taken` of the question and the template.
+std::int64_t room_beside(const SquadQuestion& question, std::int64_t taken, const config::Data& options) {
+  if (options.max_length > taken) return options.max_length - taken;
   throw InputError(
-      "data.max_length is {}, and question {} takes {} tokens with [CLS] and two [SEP], which leaves none "
+      "data.max_length is {}, and question {} takes {} tokens with [CLS] and [SEP], which leaves none "
       "for its context; raise data.max_length or lower data.max_query_length",
-      options.max_length, json_quote(question.reference.id), token_count + kMarkerCount);
+      options.max_length, json_quote(question.reference.id), taken);
+}
+
+/// A byte-level token begins with the space before its word, which is no part of an answer.
+std::vector<Token> encode_context(const Tokenizer& tokenizer, std::string_view context) {
+  std::vector<Token> tokens = tokenizer.encode(context);
+  for (Token& token : tokens) {
+    while (token.begin < token.end && context[token.begin] == ' ') ++token.begin;
+    while (token.begin < token.end && context[token.end - 1] == ' ') --token.end;
+  }
+  return tokens;
 }
 
 std::string describe(std::string_view flaw, const std::vector<std::string_view>& ids) {
@@ -90,15 +102,17 @@ SquadTables::SquadTables(const CachedTables& cached)
       warnings(cached.table<Rows>(2)),
       tokens(cached.table<Token>(3)),
       questions(cached.table<QuestionRecord>(4)),
-      windows(cached.table<WindowRecord>(5)) {}
+      windows(cached.table<WindowRecord>(5)),
+      facts(cached.table<SquadFacts>(6).front()) {}
 
-CachedTables build_squad_tables(const SquadCorpus& corpus, const WordPiece& tokenizer,
+CachedTables build_squad_tables(const SquadCorpus& corpus, const Tokenizer& tokenizer,
                                 const config::Data& options) {
   DS_ASSERT(options.doc_stride > 0 && options.max_query_length > 0);
+  const Template frame = question_and_context(tokenizer);
   std::vector<std::vector<Token>> context_tokens(corpus.contexts.size());
   std::vector<std::vector<Token>> question_tokens(corpus.questions.size());
   parallel_for(context_tokens.size(),
-               [&](std::size_t i) { context_tokens[i] = tokenizer.encode(corpus.contexts[i]); });
+               [&](std::size_t i) { context_tokens[i] = encode_context(tokenizer, corpus.contexts[i]); });
   parallel_for(question_tokens.size(), [&](std::size_t i) {
     question_tokens[i] = tokenizer.encode(corpus.questions[i].text);
     if (std::ssize(question_tokens[i]) > options.max_query_length)
@@ -106,6 +120,7 @@ CachedTables build_squad_tables(const SquadCorpus& corpus, const WordPiece& toke
   });
 
   const auto storage = std::make_shared<Storage>();
+  storage->facts.recounted_line_ends = corpus.recounted_line_ends ? 1 : 0;
   std::vector<QuestionRecord> about_context(corpus.contexts.size());
   for (std::size_t i = 0; i < corpus.contexts.size(); ++i) {
     about_context[i] = {.context = append(storage->text, corpus.contexts[i]),
@@ -125,13 +140,16 @@ CachedTables build_squad_tables(const SquadCorpus& corpus, const WordPiece& toke
     QuestionRecord record = about_context[question.context];
     record.id = append(storage->text, question.reference.id);
     record.tokens = append(storage->tokens, question_tokens[i]);
+    record.context_start =
+        static_cast<std::int32_t>(frame.before.size() + question_tokens[i].size() + frame.between.size());
     record.version_2 = question.reference.version_2 ? 1 : 0;
     record.answers = {.first = std::ssize(storage->answers), .count = std::ssize(question.reference.answers)};
     for (const std::string& text : question.reference.answers)
       storage->answers.push_back(append(storage->text, text));
 
-    const auto windows = cut_windows(record, std::ssize(storage->questions), answer,
-                                     room_beside(question, record.tokens.count, options), options.doc_stride);
+    const auto windows =
+        cut_windows(record, std::ssize(storage->questions), answer,
+                    room_beside(question, record.tokens.count + frame.size(), options), options.doc_stride);
     if (question.answer && std::ranges::all_of(windows, [](WindowRecord w) { return w.start_label == 0; })) {
       never_whole.emplace_back(question.reference.id);
     }

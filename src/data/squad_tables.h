@@ -5,17 +5,18 @@
 #include <string_view>
 
 #include "config/config.h"
-#include "data/cache.h"
+#include "data/framing.h"
 #include "data/squad_reader.h"
-#include "data/wordpiece.h"
+#include "data/table_cache.h"
 
 /// How tokenised SQuAD is laid out in a cache. A context's tokens are stored once, however many questions and
 /// windows use them.
 namespace dstrain::data {
 
-/// Raise it if an ordinary file gives other records. It is part of the data's fingerprint, so that would also
-/// stop every earlier checkpoint from resuming.
-constexpr int kSquadTablesVersion = 1;
+using tokenizer::Token;
+
+/// Part of a cache's key. Raise it whenever any file gives other records, through the reader or a tokenizer.
+constexpr int kSquadTablesVersion = 2;
 
 /// Consecutive records of another table.
 struct Rows {
@@ -35,10 +36,9 @@ struct QuestionRecord {
   Rows tokens;          ///< In `tokens`, already cut to data.max_query_length.
   Rows context_tokens;  ///< In `tokens`. Their offsets count from the start of `context`.
   Rows windows;         ///< In `windows`.
-  std::int64_t version_2 = 0;
-
+  std::int32_t version_2 = 0;
   /// The position in each window that follows [CLS], the question and [SEP].
-  [[nodiscard]] std::int32_t context_start() const { return static_cast<std::int32_t>(tokens.count) + 2; }
+  std::int32_t context_start = 0;
 };
 
 struct WindowRecord {
@@ -47,6 +47,10 @@ struct WindowRecord {
   std::int32_t token_count = 0;  ///< Of the context alone.
   std::int32_t start_label = 0;
   std::int32_t end_label = 0;
+};
+
+struct SquadFacts {
+  std::int64_t recounted_line_ends = 0;  ///< As in SquadCorpus.
 };
 
 struct SquadTables {
@@ -73,11 +77,12 @@ struct SquadTables {
   std::span<const Token> tokens;
   std::span<const QuestionRecord> questions;
   std::span<const WindowRecord> windows;
+  SquadFacts facts;
 };
 
 /// Tokenises `corpus`, cuts it into windows and labels them. Throws InputError if a question leaves no room
 /// for its context.
-CachedTables build_squad_tables(const SquadCorpus& corpus, const WordPiece& tokenizer,
+CachedTables build_squad_tables(const SquadCorpus& corpus, const Tokenizer& tokenizer,
                                 const config::Data& options);
 
 }  // namespace dstrain::data

@@ -1,5 +1,7 @@
 #include "data/synthetic.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <random>
@@ -9,6 +11,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_file.h"
+#include "tokenizer/characters.h"
 
 namespace dstrain::data {
 namespace {
@@ -121,10 +125,6 @@ class Writer {
 
 }  // namespace
 
-bool is_synthetic(std::span<const std::string> sources) {
-  return sources.size() == 1 && sources.front() == "synthetic";
-}
-
 SquadCorpus synthetic_squad(Split split, std::optional<std::int64_t> max_questions) {
   // Both splits come from one stream of distinct contexts, evaluation first.
   const bool training = split == Split::kTrain;
@@ -166,7 +166,7 @@ std::vector<std::string> synthetic_stories(Split split) {
   return stories;
 }
 
-WordPiece synthetic_tokenizer() {
+tokenizer::Tokenizer synthetic_tokenizer() {
   std::set<std::string_view> words{"?"};
   const auto add = [&](std::string_view text) {
     for (const std::string_view word : words_of(text)) {
@@ -179,9 +179,19 @@ WordPiece synthetic_tokenizer() {
     add(kind.vague);
     for (const Choices& choices : {kind.alone, kind.first, kind.second}) std::ranges::for_each(choices, add);
   }
-  std::vector<std::string> vocabulary(WordPiece::kSpecialTokens.begin(), WordPiece::kSpecialTokens.end());
-  vocabulary.insert(vocabulary.end(), words.begin(), words.end());
-  return {std::move(vocabulary), {}, "the synthetic task's vocabulary"};
+  const std::string vocabulary =
+      fmt::format("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n{}\n", fmt::join(words, "\n"));
+  return tokenizer::Tokenizer::of_files({{"vocab.txt", vocabulary}}, "the synthetic task");
+}
+
+tokenizer::Tokenizer byte_tokenizer() {
+  constexpr int kByteCount = 256;
+  std::string vocabulary = "{";
+  for (int byte = 0; byte < kByteCount; ++byte)
+    vocabulary += fmt::format("{}: {}, ", json_quote(tokenizer::spell_byte(byte)), byte);
+  vocabulary += fmt::format("\"<|endoftext|>\": {}}}\n", kByteCount);
+  return tokenizer::Tokenizer::of_files({{"vocab.json", vocabulary}, {"merges.txt", "#version: 0.2\n"}},
+                                        "the synthetic task");
 }
 
 }  // namespace dstrain::data

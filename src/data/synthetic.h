@@ -2,19 +2,15 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "data/squad_reader.h"
-#include "data/wordpiece.h"
+#include "tokenizer/tokenizer.h"
 
 /// A generated question-answering task that a small random BERT learns in a hundred steps. The question asks
 /// who, what, where or when, and the answer is the name, thing, place or time in a short story.
 namespace dstrain::data {
-
-/// Whether data.train or data.eval asks for the built-in task.
-bool is_synthetic(std::span<const std::string> sources);
 
 /// The same questions on every machine. No evaluation context occurs in training.
 SquadCorpus synthetic_squad(Split split, std::optional<std::int64_t> max_questions);
@@ -23,6 +19,9 @@ SquadCorpus synthetic_squad(Split split, std::optional<std::int64_t> max_questio
 std::vector<std::string> synthetic_stories(Split split);
 
 /// A tokenizer with just the task's words. BERT's own has them all too.
-WordPiece synthetic_tokenizer();
+tokenizer::Tokenizer synthetic_tokenizer();
+
+/// A byte-level tokenizer with just the 256 bytes and <|endoftext|>.
+tokenizer::Tokenizer byte_tokenizer();
 
 }  // namespace dstrain::data

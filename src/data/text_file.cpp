@@ -4,53 +4,29 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cerrno>
 #include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "data/unicode.h"
+#include "base/unicode.h"
+#include "base/units.h"
+#include "data/containers.h"
 
 namespace dstrain::data {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr std::size_t kReadBytes = std::size_t{1} << 16U;
 
-/// Formats that corpora are published in, known by `magic` at `offset`.
-struct Container {
-  std::size_t offset;
-  std::string_view magic, name, advice;
-};
-
-constexpr std::string_view kExport =
-    "export its text column as JSON Lines, for example with "
-    "`datasets.load_dataset(...).to_json(...)`";
-constexpr std::array<Container, 9> kContainers{{
-    {4, "1AY&SY", "compressed with bzip2",
-     "unpack it with `bunzip2`, or if it is a Wikipedia dump, turn it into text with `wikiextractor`"},
-    {0,
-     "\xFD"
-     "7zXZ",
-     "compressed with xz", "unpack it with `unxz`"},
-    {0, "\x28\xB5\x2F\xFD", "compressed with zstd", "unpack it with `unzstd`"},
-    {0, "\x1F\x8B", "gzipped twice", "unpack it once with `gunzip`"},
-    {0, "PK\x03\x04", "a zip archive", "unpack it with `unzip` and name the folder"},
-    {0, "7z\xBC\xAF", "a 7z archive", "unpack it with `7z x` and name the folder"},
-    {256, "\0ustar"sv, "a tar archive", "unpack it with `tar xf` and name the folder"},
-    {0, "PAR1\x15", "a Parquet file", kExport},
-    {0, "\xFF\xFF\xFF\xFF", "an Arrow file, or other binary data", kExport},
-}};
-
 void refuse_containers(const fs::path& path, std::string_view head) {
-  for (const Container& container : kContainers) {
-    if (!head.substr(std::min(container.offset, head.size())).starts_with(container.magic)) continue;
-    throw InputError("{} is {}, and dstrain reads text and JSON Lines, plain or gzipped; {}", path.string(),
-                     container.name, container.advice);
-  }
+  const std::optional<Container> container = container_of(head);
+  if (!container) return;
+  throw InputError(
+      "{} is {}, and dstrain reads text and JSON Lines, plain or gzipped; {}", path.string(), container->name,
+      container->unpacking.empty()
+          ? "export its text column as JSON Lines, for example with `datasets.load_dataset(...).to_json(...)`"
+          : container->unpacking);
 }
 
 /// Real corpora have a stray control character here and there, so one is not enough.
@@ -86,14 +62,15 @@ Sequence first_sequence(std::string_view bytes) {
   return {.length = length, .valid = length == needed};
 }
 
-/// The length of the start of `bytes` that is valid and has no CR.
-std::size_t clean_length(std::string_view bytes) {
+/// The length of the start of `bytes` that is valid and has no CR. Counts its characters beyond ASCII.
+std::size_t clean_length(std::string_view bytes, std::int64_t& beyond_ascii_count) {
   std::size_t length = 0;
   while (length < bytes.size() && bytes[length] != '\r') {
     if (static_cast<std::uint8_t>(bytes[length]) < 0x80) {
       ++length;
     } else if (const Sequence sequence = first_sequence(bytes.substr(length)); sequence.valid) {
       length += sequence.length;
+      ++beyond_ascii_count;
     } else {
       break;
     }
@@ -103,12 +80,6 @@ std::size_t clean_length(std::string_view bytes) {
 
 }  // namespace
 
-bool mend_line_ends(std::string& text) {
-  if (text.find('\n') != std::string::npos || text.find('\r') == std::string::npos) return false;
-  std::ranges::replace(text, '\r', '\n');
-  return true;
-}
-
 TextFile::TextFile(fs::path path) : path_(std::move(path)), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
   if (!file_) throw InputError("cannot open {}: {}", path_.string(), last_system_error());
   const std::string head = read_bytes();
@@ -117,7 +88,12 @@ TextFile::TextFile(fs::path path) : path_(std::move(path)), file_(gzopen(path_.c
   if (head.starts_with("\xFE\xFF")) utf16_order_ = "UTF-16BE";
   take(head);
   refuse_binary(path_, text_);
-  if (mend_line_ends(text_)) lone_return_ = '\n';
+  refuse_other_encoding();
+  // Classic Mac OS and some spreadsheets end lines with CR alone.
+  if (text_.find('\n') == std::string::npos && text_.find('\r') != std::string::npos) {
+    std::ranges::replace(text_, '\r', '\n');
+    lone_return_ = '\n';
+  }
   accept(kByteOrderMark);
 }
 
@@ -136,7 +112,9 @@ void TextFile::skip_all(std::string_view set) {
 
 std::string TextFile::place() const { return fmt::format("{}:{}", path_.string(), line_of(position_)); }
 
-std::int64_t TextFile::bytes_read() const { return gzoffset(file_.get()); }
+std::int64_t TextFile::bytes_read() const { return gztell(file_.get()); }
+
+std::int64_t TextFile::stored_bytes_read() const { return gzoffset(file_.get()); }
 
 std::string TextFile::read_bytes() {
   // zlib passes a file that is not gzip through unchanged, and goes on from one gzip member to the next.
@@ -158,6 +136,7 @@ void TextFile::decode_more() {
   first_line_ = line_of(position_);
   text_.erase(0, std::exchange(position_, 0));
   take(read_bytes());
+  refuse_other_encoding();
 }
 
 void TextFile::take(std::string_view bytes) {
@@ -190,7 +169,7 @@ void TextFile::validate_utf8() {
   constexpr std::size_t kLongestCharacter = 4;
   std::string_view rest = unchecked_;
   while (true) {
-    const std::size_t clean = clean_length(rest);
+    const std::size_t clean = clean_length(rest, beyond_ascii_count_);
     text_ += rest.substr(0, clean);
     rest.remove_prefix(clean);
     if (rest.size() < (at_end_ ? 1 : kLongestCharacter)) break;
@@ -204,6 +183,18 @@ void TextFile::validate_utf8() {
     }
   }
   unchecked_.erase(0, unchecked_.size() - rest.size());
+}
+
+// Real corpora have a broken character here and there. Text in another encoding has little else beyond ASCII.
+void TextFile::refuse_other_encoding() const {
+  constexpr std::int64_t kFew = 100;
+  constexpr std::int64_t kBytesPerReplacement = 200;
+  if (replacement_count_ < std::max({kFew, beyond_ascii_count_, bytes_read() / kBytesPerReplacement})) return;
+  throw InputError(
+      "{}:{}: this is the first of {} places that are not UTF-8, so the file has another encoding; convert "
+      "it, for "
+      "example with `iconv -f WINDOWS-1252 -t UTF-8`",
+      path_.string(), first_replacement_line_, format_count(replacement_count_));
 }
 
 void TextFile::count_replacement_at(std::size_t offset) {

@@ -10,14 +10,10 @@ struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace dstrain::data {
 
-/// Turns each CR into LF if `text` has no LF, as classic Mac OS and some spreadsheets save it. Says whether
-/// it did.
-bool mend_line_ends(std::string& text);
-
 /// A file of any size as valid UTF-8, a window at a time. Inflates gzip, converts UTF-16, drops a byte-order
 /// mark, reads CRLF as LF, and CR too if the first window has no other line ends, and replaces what is
 /// invalid by U+FFFD as Python's errors="replace" does. Throws InputError if the file is unreadable,
-/// truncated or not text.
+/// truncated, not text, or plainly in another encoding.
 class TextFile {
  public:
   explicit TextFile(std::filesystem::path path);
@@ -38,8 +34,10 @@ class TextFile {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   /// "path:line" of the position.
   [[nodiscard]] std::string place() const;
-  /// The text so far depends on no more than so many bytes of the file on disk.
+  /// The text so far depends on no more than so many bytes of the file, once it is inflated.
   [[nodiscard]] std::int64_t bytes_read() const;
+  /// The same on the disk.
+  [[nodiscard]] std::int64_t stored_bytes_read() const;
 
   /// Counts an invalid character that a reader of the text has found at the position and replaced.
   void count_replacement() { count_replacement_at(position_); }
@@ -52,6 +50,7 @@ class TextFile {
   void take(std::string_view bytes);
   void convert_utf16();
   void validate_utf8();
+  void refuse_other_encoding() const;
   void count_replacement_at(std::size_t offset);
   [[nodiscard]] std::int64_t line_of(std::size_t offset) const;
 
@@ -64,7 +63,8 @@ class TextFile {
   std::string unchecked_;              ///< Not validated yet: the start of a character, or a CR.
   std::string text_;
   std::size_t position_ = 0;
-  std::int64_t first_line_ = 1;  ///< Of `text_`.
+  std::int64_t first_line_ = 1;          ///< Of `text_`.
+  std::int64_t beyond_ascii_count_ = 0;  ///< Of valid characters.
   std::int64_t replacement_count_ = 0;
   std::int64_t first_replacement_line_ = 0;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 
 #include "data/cache.h"
@@ -15,16 +14,12 @@ struct CachedTokens {
   CacheStatus status;
 };
 
-/// Writes a whole token file, or throws.
-using WriteTokens = std::function<void(Destination)>;
-
-/// `open_cache` for tokens that may not fit in memory: maps `options.cache_dir`/text-<key>.cache, and calls
-/// `write` if that is missing or damaged. Of the processes that find it so together, one builds and the
-/// others wait.
+/// `open_cache` for tokens that may not fit in memory: opens `options.cache_dir`/text-<key>.cache. Tokens
+/// that are not saved go to a temporary file.
 CachedTokens open_token_cache(std::uint64_t key, const config::Data& options, const CacheRequest& request,
-                              const FileNotes& notes, const WriteTokens& write);
+                              const FileNotes& notes, const WriteCache& write);
 
 /// For a few tokens that are not worth a file.
-CachedTokens tokens_in_memory(std::uint64_t key, const WriteTokens& write);
+CachedTokens tokens_in_memory(std::uint64_t key, const WriteCache& write);
 
 }  // namespace dstrain::data

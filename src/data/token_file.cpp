@@ -1,11 +1,8 @@
 #include "data/token_file.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <cerrno>
 #include <cstring>
 #include <utility>
 
@@ -20,8 +17,8 @@ using Bytes = std::span<const std::byte>;
 static_assert(std::endian::native == std::endian::little, "a 16-bit token is the first half of its id");
 static_assert(std::has_unique_object_representations_v<TokenFooter>, "the footer has no padding");
 
-/// "DSTOKEN1" in a little-endian file. The digit is the version of this container.
-constexpr std::uint64_t kMagic = 0x314E454B4F545344;
+/// "DSTOKEN2" in a little-endian file. The digit is the version of this container.
+constexpr std::uint64_t kMagic = 0x324E454B4F545344;
 constexpr std::size_t kBlockBytes = 4096;
 constexpr std::size_t kPayloadBytes = kBlockBytes - sizeof(std::uint64_t);
 constexpr std::size_t kWindowBytes = 256 * kBlockBytes;  ///< Written or verified at a time.
@@ -35,8 +32,7 @@ std::uint64_t checksum_of(const TokenFooter& footer) {
   return hash_bytes(std::as_bytes(std::span(&footer, 1)).first(offsetof(TokenFooter, checksum)));
 }
 
-bool is_sound(Bytes file, std::uint64_t key, std::size_t index) {
-  const Bytes block = file.subspan(index * kBlockBytes, kBlockBytes);
+bool is_sound(Bytes block, std::uint64_t key, std::size_t index) {
   const std::uint64_t checksum = checksum_of(block, key, index);
   return std::memcmp(&block[kPayloadBytes], &checksum, sizeof checksum) == 0;
 }
@@ -45,18 +41,9 @@ std::size_t block_count_of(const TokenFooter& footer) {
   return ((footer.token_count * footer.token_bytes) + kPayloadBytes - 1) / kPayloadBytes;
 }
 
-bool describes(const TokenFooter& footer, Bytes file) {
+bool describes(const TokenFooter& footer, std::int64_t file_size) {
   return (footer.token_bytes == 2 || footer.token_bytes == 4) && footer.token_count >= 0 &&
-         footer.token_count <= std::ssize(file) && block_count_of(footer) == file.size() / kBlockBytes;
-}
-
-void write_all(const Destination& destination, Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(destination.descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw SystemError("cannot write {}: {}", destination.name, last_system_error());
-    bytes = bytes.subspan(count);
-  }
+         footer.token_count <= file_size && block_count_of(footer) == file_size / kBlockBytes;
 }
 
 }  // namespace
@@ -81,45 +68,46 @@ void TokenWriter::finish(const CorpusFacts& facts) {
   flush();
   footer_.facts = facts;
   footer_.checksum = checksum_of(footer_);
-  write_all(destination_, std::as_bytes(std::span(&footer_, 1)));
+  destination_.write(std::as_bytes(std::span(&footer_, 1)));
 }
 
 void TokenWriter::seal_block() {
   const std::span<std::byte> block = std::span(buffer_).last(kBlockBytes);
   const std::uint64_t checksum = checksum_of(block, footer_.key, block_count_++);
   std::memcpy(&block[kPayloadBytes], &checksum, sizeof checksum);
+  footer_.token_hash = hash_bytes(block.first(filled_), footer_.token_hash);
   filled_ = 0;
   if (buffer_.size() == kWindowBytes) flush();
 }
 
 void TokenWriter::flush() {
-  write_all(destination_, buffer_);
+  destination_.write(buffer_);
   buffer_.clear();
 }
 
-TokenFile::TokenFile(fs::path path, std::uint64_t key) : path_(std::move(path)), file_(path_) {
-  const Bytes bytes = file_.bytes();
-  if (bytes.size() % kBlockBytes != sizeof footer_) {
-    throw InputError("the cache {} is truncated, or has been added to", path_.string());
+TokenFile::TokenFile(const std::filesystem::path& path, std::uint64_t key) : file_(path) {
+  if (file_.size() % kBlockBytes != sizeof footer_) {
+    throw InputError("the cache {} is truncated, or has been added to", file_.path());
   }
-  std::memcpy(&footer_, bytes.last(sizeof footer_).data(), sizeof footer_);
-  if (footer_.checksum != checksum_of(footer_) || !describes(footer_, bytes)) {
-    throw InputError("the cache {} is damaged: its checksum is wrong", path_.string());
+  file_.read(file_.size() - std::int64_t{sizeof footer_}, std::as_writable_bytes(std::span(&footer_, 1)));
+  if (footer_.checksum != checksum_of(footer_) || !describes(footer_, file_.size())) {
+    throw InputError("the cache {} is damaged: its checksum is wrong", file_.path());
   }
   if (footer_.magic != kMagic || footer_.key != key) {
-    throw InputError("the cache {} was not made from this data by this version of dstrain", path_.string());
+    throw InputError("the cache {} was not made from this data by this version of dstrain", file_.path());
   }
 }
 
 void TokenFile::verify() const {
-  const Bytes bytes = file_.bytes();
-  for (std::size_t index = 0; index < block_count_of(footer_); ++index) {
-    if (!is_sound(bytes, footer_.key, index)) {
-      throw InputError("the cache {} is damaged: its checksum is wrong", path_.string());
+  const std::size_t end = block_count_of(footer_) * kBlockBytes;
+  std::vector<std::byte> window;
+  for (std::size_t offset = 0; offset < end; offset += kBlockBytes) {
+    if (offset % kWindowBytes == 0) {
+      window.resize(std::min(kWindowBytes, end - offset));
+      file_.read(static_cast<std::int64_t>(offset), window);
     }
-    if (const std::size_t end = (index + 1) * kBlockBytes; end % kWindowBytes == 0) {
-      madvise(const_cast<std::byte*>(&bytes[end - kWindowBytes]), kWindowBytes, MADV_DONTNEED);
-    }
+    if (!is_sound(Bytes(window).subspan(offset % kWindowBytes), footer_.key, offset / kBlockBytes))
+      throw InputError("the cache {} is damaged: its checksum is wrong", file_.path());
   }
 }
 
@@ -127,15 +115,16 @@ std::vector<std::int32_t> TokenFile::tokens(std::int64_t first, std::int64_t cou
   DS_ASSERT(0 <= first && 0 <= count && count <= size() - first);
   const std::int64_t per_block = std::int64_t{kPayloadBytes} / footer_.token_bytes;
   std::vector<std::int32_t> ids(count);
+  std::array<std::byte, kBlockBytes> block{};
   for (std::int64_t done = 0; done < count;) {
     const std::int64_t index = (first + done) / per_block;
-    if (!is_sound(file_.bytes(), footer_.key, index)) {
+    file_.read(index * std::int64_t{kBlockBytes}, block);
+    if (!is_sound(block, footer_.key, index)) {
       throw InputError(
           "the cache {} is damaged: the checksum of block {} is wrong; delete the file, and it "
           "will be built again",
-          path_.string(), index);
+          file_.path(), index);
     }
-    const Bytes block = file_.bytes().subspan(index * kBlockBytes);
     for (std::int64_t slot = (first + done) % per_block; slot < per_block && done < count; ++slot) {
       std::uint32_t word = 0;
       std::memcpy(&word, &block[slot * footer_.token_bytes], sizeof word);

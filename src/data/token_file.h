@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "data/cache_file.h"
 
 /// A stream of token ids on disk: blocks of one page that each end in a checksum, and then a footer. So it is
 /// written in one pass, and reading a sample checks the page or two that hold it and nothing else.
@@ -15,10 +15,11 @@ namespace dstrain::data {
 /// What was found while the tokens were made.
 struct CorpusFacts {
   std::int64_t document_count = 0;
-  std::int64_t bytes_read = 0;         ///< The tokens depend on no more than so many bytes of the sources.
-  std::int64_t replacement_count = 0;  ///< Of invalid characters.
+  std::int64_t bytes_read = 0;              ///< The tokens depend on no more than so many inflated bytes.
+  std::int64_t replacement_count = 0;       ///< Of invalid characters.
   std::int64_t first_replacement_file = 0;  ///< Its place among the files, which may have moved since.
   std::int64_t first_replacement_line = 0;
+  std::int64_t entity_count = 0;  ///< Of those that were decoded.
 };
 
 struct TokenFooter {
@@ -26,14 +27,9 @@ struct TokenFooter {
   std::uint64_t key = 0;
   std::int64_t token_bytes = 0;
   std::int64_t token_count = 0;
+  std::uint64_t token_hash = 0;
   CorpusFacts facts;
   std::uint64_t checksum = 0;
-};
-
-/// An open, empty file, and what messages call it.
-struct Destination {
-  int descriptor;
-  std::string name;
 };
 
 /// Throws SystemError if it cannot write.
@@ -60,18 +56,19 @@ class TokenWriter {
 class TokenFile {
  public:
   /// Checks the footer and the size, and that the file was written under `key`.
-  TokenFile(fs::path path, std::uint64_t key);
+  TokenFile(const std::filesystem::path& path, std::uint64_t key);
 
-  /// Checks every block, without bringing the file into this process's memory.
+  /// Checks every block, a few at a time.
   void verify() const;
 
   [[nodiscard]] std::int64_t size() const { return footer_.token_count; }
+  /// A hash of the tokens, whatever they were made from.
+  [[nodiscard]] std::uint64_t fingerprint() const { return footer_.token_hash; }
   [[nodiscard]] const CorpusFacts& facts() const { return footer_.facts; }
   [[nodiscard]] std::vector<std::int32_t> tokens(std::int64_t first, std::int64_t count) const;
 
  private:
-  fs::path path_;
-  MappedFile file_;
+  CacheReader file_;
   TokenFooter footer_;
 };
 

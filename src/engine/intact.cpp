@@ -72,6 +72,9 @@ checkpoint::Reader open_named_checkpoint(const comm::World& world, const fs::pat
     return open_intact(world, folder);
   Search search = find_newest_intact(world, folder);
   if (search.intact) return std::move(*search.intact);
+  if (const std::optional<std::string> foreign = checkpoint::describe_foreign_weights(folder))
+    throw comm::AgreedError(ExitStatus::kBadInput,
+                            fmt::format("{} is not dstrain's: {}", named_by, *foreign));
   std::string message = fmt::format("{} is {}, which has no {} and is not a run with checkpoints", named_by,
                                     folder.string(), checkpoint::kManifestFile);
   if (const std::optional<fs::path> newest = checkpoint::newest_checkpoint_in(folder))

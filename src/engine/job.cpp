@@ -1,19 +1,39 @@
 #include "engine/job.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/log.h"
-#include "base/units.h"
+#include "base/text.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/shelf.h"
 #include "engine/intact.h"
+#include "engine/interruption.h"
 #include "models/registry.h"
 #include "models/usage.h"
+#include "monitor/records.h"
 #include "zero/staging.h"
 
 namespace dstrain::engine {
 namespace {
+
+using monitor::fingerprint_text;
+
+constexpr std::string_view kGenerationConfig = "generation_config.json";
+
+models::HubConfig::Values token_ids_of(const tokenizer::Tokenizer& tokenizer) {
+  using tokenizer::Role;
+  const std::optional<std::int32_t> end =
+      tokenizer.id_of(tokenizer.id_of(Role::kEos) ? Role::kEos : Role::kSep);
+  const std::optional<std::int32_t> start =
+      tokenizer.id_of(tokenizer.id_of(Role::kBos) ? Role::kBos : Role::kCls);
+  models::HubConfig::Values ids;
+  for (const auto& [key, id] :
+       {std::pair("bos_token_id", start ? start : end), std::pair("eos_token_id", end),
+        std::pair("pad_token_id", tokenizer.id_of(Role::kPad))}) {
+    if (id) ids[key] = std::int64_t{*id};
+  }
+  return ids;
+}
 
 /// Finds weights or a tokenizer. A first run lacks the data too, and should hear about both at once.
 fs::path locate(const std::string& source, checkpoint::Content content, const config::Config& config,
@@ -31,33 +51,6 @@ fs::path locate(const std::string& source, checkpoint::Content content, const co
   }
 }
 
-std::optional<fs::path> locate_if_there(const std::string& source, checkpoint::Content content) {
-  try {
-    return checkpoint::locate_pretrained(source, content);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
-/// The size of the data's files, as far as they exist.
-std::int64_t bytes_on_disk(const config::Data& data) {
-  std::int64_t total = 0;
-  std::error_code error;
-  const auto add = [&](const fs::path& file) {
-    if (const std::uintmax_t size = fs::file_size(file, error); !error)
-      total += static_cast<std::int64_t>(size);
-  };
-  for (const std::vector<std::string>* sources : {&data.train, &data.eval}) {
-    for (const std::string& source : *sources) {
-      add(source);
-      for (fs::recursive_directory_iterator entry(source, error), end; !error && entry != end;
-           entry.increment(error))
-        add(entry->path());
-    }
-  }
-  return total;
-}
-
 /// Any checkpoint of a run that can say what its model is like, or else none.
 fs::path find_own_checkpoint(const config::Train& train) {
   if (train.overwrite) return {};
@@ -73,16 +66,32 @@ fs::path find_own_checkpoint(const config::Train& train) {
   return {};
 }
 
+/// Training notes the signals that ask it to stop, and acts on them between steps. It has nothing to save
+/// while it waits for a cache.
+void stop_if_signalled() {
+  if (StopWatch::signal().empty()) return;
+  throw ErrorWithStatus<ExitStatus::kInterrupted>(
+      "{} came while another process was building the data's cache. Nothing has changed, so run the same "
+      "command again",
+      StopWatch::signal());
+}
+
 }  // namespace
+
+bool may_continue_a_run(const config::Train& train) {
+  std::error_code absent;
+  return !train.overwrite && fs::exists(train.output_dir / checkpoint::kRunConfigFile, absent);
+}
 
 Job::Job(const comm::World& world, config::Settings settings, Purpose purpose,
          const data::CacheRequest& cache)
-    : settings_(std::move(settings)) {
+    : settings_(std::move(settings)), cache_(cache) {
+  cache_.while_waiting = stop_if_signalled;
   if (purpose == Purpose::kTrain) find_origin(world);
-  // The leader goes first and builds any missing cache, which the others then only map.
-  world.on_leader([&] { open(purpose, cache); });
+  // The leader goes first and builds any missing cache, which the others then only read.
+  world.on_leader([&] { open(purpose); });
   world.together([&] {
-    if (!world.leads()) open(purpose, cache);
+    if (!world.leads()) open(purpose);
   });
   refuse_disagreement(world);
 }
@@ -95,36 +104,74 @@ void Job::find_origin(const comm::World& world) {
   std::error_code unseen;  // A host that does not see the run's folder needs those still.
   if (std::ranges::count(world.all_gather(fs::exists(own_checkpoint_, unseen) ? "seen" : ""), "") > 0)
     own_checkpoint_.clear();
+  folder_has_run_ = !world.broadcast(may_continue_a_run(config().train) ? "yes" : "").empty();
   const std::optional<fs::path>& init_from = config().train.init_from;
   const std::optional<std::string>& pretrained = config().model.pretrained;
   if (own_checkpoint_.empty()) {
     if (init_from) origin_ = {open_named_checkpoint(world, *init_from, "train.init_from").folder()};
-  } else if (init_from || (pretrained && !locate_if_there(*pretrained, checkpoint::Content::kWeights))) {
+  } else if (init_from ||
+             (pretrained && !checkpoint::find_pretrained(*pretrained, checkpoint::Content::kWeights))) {
     origin_ = {own_checkpoint_, /*is_own=*/true};
   }
 }
 
+void Job::refuse_new_run(const std::string& reason) {
+  if (!folder_has_run_) throw InputError("{}", reason);
+  if (unfit_to_start_.empty()) unfit_to_start_ = reason;
+}
+
+void Job::refuse_unless_fit_to_start() const {
+  if (!unfit_to_start_.empty()) throw InputError("{}", unfit_to_start_);
+}
+
 std::optional<std::string> Job::change_of_samples(const std::string& fingerprint) const {
-  const std::string now = fmt::format("{:016x}", task_->fingerprint(tasks::Split::kTrain));
-  if (now == fingerprint) return std::nullopt;
+  const std::string now = fingerprint_text(task_->fingerprint(tasks::Split::kTrain));
+  if (now == fingerprint || had_samples_in_first_release(fingerprint)) return std::nullopt;
   return fmt::format(
-      "the content of data.train or of the tokenizer has changed: its fingerprint was {} and is now {}",
+      "the content of data.train or of the tokenizer has changed, or an earlier release read it otherwise: "
+      "its "
+      "fingerprint was {} and is now {}",
       fingerprint, now);
+}
+
+// That release's fingerprint vouches for the files, and for the tokenizer as it saved it. The samples are the
+// same if that tokenizer still makes of the files what the job's own does.
+bool Job::had_samples_in_first_release(const std::string& fingerprint) const {
+  config::Config earlier = config();
+  earlier.train.overwrite = earlier.data.require_cache = false;
+  fs::path saved = find_own_checkpoint(earlier.train);
+  if (saved.empty()) saved = earlier.train.output_dir / "model";
+  try {
+    if (std::ranges::count(task_->first_release_fingerprints(saved), fingerprint, fingerprint_text) == 0)
+      return false;
+    const log::Quiet quiet;
+    const auto task = tasks::open_task(earlier, {.tokenizer = saved, .cache = cache_});
+    return task->fingerprint(tasks::Split::kTrain) == task_->fingerprint(tasks::Split::kTrain);
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 void Job::continue_run(const fs::path& earlier_config) {
   const std::vector<std::string> said = settings_.notes();
+  const double dropout = config().model.dropout;
   settings_.continue_run(earlier_config);
   for (const std::string& note : settings_.notes()) {
     if (std::ranges::count(said, note) == 0) log::info("{}", note);
   }
+  if (config().model.dropout == dropout &&
+      (!inputs_.keeps_dropouts || settings_.is_left_open("model.dropout")))
+    return;
+  const log::Quiet quiet;
+  build_model();
 }
 
 void Job::describe_model_in(const fs::path& folder) const {
   models::HubConfig::Draft draft = model_.hub_config;
-  models::Usage::of(config(), task_->teaches_abstaining()).add_to(draft.values);
-  write_file_atomically(folder / "config.json", draft.text());
-  task_->save_tokenizer(folder, config().model.max_positions);
+  models::Usage::of(config(), task_->teaches_abstaining()).add_to(draft);
+  write_file_atomically(folder / "config.json", draft.text(inputs_.pretrained));
+  if (task_->tokenizer() != nullptr) task_->tokenizer()->save(folder, config().model.max_positions);
+  if (generation_config_) write_file_atomically(folder / kGenerationConfig, *generation_config_);
 }
 
 // Hosts may have different files under one name. Their ranks would then train different models, or wait for
@@ -160,16 +207,37 @@ std::optional<fs::path> Job::find_weights(Purpose purpose) const {
   return locate(*pretrained, checkpoint::Content::kTokenizer, config(), purpose);
 }
 
-std::optional<models::HubConfig> Job::adapt_settings_to(const fs::path& weights) {
-  if (config().data.tokenizer && !settings_.is_given("data.tokenizer") &&
+// A run's checkpoint has its tokenizer, so the run goes on once the folder that it came from is gone.
+std::optional<fs::path> Job::find_tokenizer(Purpose purpose) const {
+  const std::optional<std::string>& named = config().data.tokenizer;
+  if (!named) return std::nullopt;
+  if (const std::optional<fs::path>& start = config().train.init_from; start && start->string() == *named)
+    return origin_ ? origin_->checkpoint : checkpoint::newest_checkpoint_in(*start).value_or(*start);
+  if (own_checkpoint_.empty() || checkpoint::find_pretrained(*named, checkpoint::Content::kTokenizer))
+    return locate(*named, checkpoint::Content::kTokenizer, config(), purpose);
+  log::info("{} has no tokenizer now, so the run's own is read from {}", *named, own_checkpoint_.string());
+  return own_checkpoint_;
+}
+
+std::optional<models::HubConfig> Job::adapt_settings_to(const fs::path& weights, Purpose purpose) {
+  if (config().data.tokenizer && !settings_.is_given("data.tokenizer") && purpose != Purpose::kPlan &&
       !checkpoint::has_content(weights, checkpoint::Content::kTokenizer)) {
+    refuse_new_run(
+        fmt::format("{} has no tokenizer, and any other's ids would mean nothing to these weights. Put its "
+                    "files beside them, or "
+                    "set data.tokenizer to the one that they were trained with",
+                    weights.string()));
     settings_.do_without_weights_tokenizer();
-    log::warn("{} has no tokenizer, so that of {} is used. Set data.tokenizer if the weights have another",
-              weights.string(), config().data.tokenizer.value_or("the synthetic task"));
   }
   if (!fs::exists(weights / "config.json") && config().model.hidden != 0) {
-    log::warn("{} has no config.json, so the number of heads cannot be checked against the weights",
-              weights.string());
+    const bool needs_heads = purpose == Purpose::kTrain || purpose == Purpose::kEvaluate;
+    if (needs_heads && !settings_.is_given("model.heads")) {
+      refuse_new_run(
+          fmt::format("{} has no config.json, and no tensor shows how many attention heads the weights have. "
+                      "Put the file beside "
+                      "them, or set model.heads",
+                      weights.string()));
+    }
     return std::nullopt;
   }
   models::HubConfig hub(weights / "config.json");
@@ -177,169 +245,57 @@ std::optional<models::HubConfig> Job::adapt_settings_to(const fs::path& weights)
   return hub;
 }
 
-void Job::open(Purpose purpose, const data::CacheRequest& cache) {
-  if (purpose == Purpose::kPlan) return open_for_plan(cache);
+void Job::open(Purpose purpose) {
+  if (purpose == Purpose::kPlan) return open_for_plan();
+  if (const auto choice = purpose == Purpose::kTrain ? open_choice_of_weights(settings_) : std::nullopt)
+    refuse_new_run(*choice);
   const std::size_t earlier_warnings = settings_.warnings().size();
   const std::optional<fs::path> folder = find_weights(purpose);
-  if (folder) weights_config_ = adapt_settings_to(*folder);
-  models::ModelInputs inputs{.pretrained = weights_config_};
-  open_data(purpose, cache);
-  for (const std::string& warning : std::span(settings_.warnings()).subspan(earlier_warnings))
-    log::warn("{}", warning);
-  if (purpose == Purpose::kPrepare) return;
-  inputs.vocabulary_size = task_->vocabulary_size();
-  inputs.separator = task_->separator();
-  inputs.replaces_tokenizer = folder && config().data.tokenizer != config().model.pretrained &&
-                              checkpoint::has_content(*folder, checkpoint::Content::kTokenizer);
-  build_model(inputs, purpose);
-  if (!folder || (origin_ && origin_->is_own)) return;
-  match_weights(*folder, purpose);
-  if (!inputs.pretrained) refuse_other_architecture(*folder);
-}
-
-void Job::open_data(Purpose purpose, const data::CacheRequest& cache) {
-  tasks::TaskRequest request{.with_training_data = purpose != Purpose::kEvaluate, .cache = cache};
-  if (const std::optional<std::string>& tokenizer = config().data.tokenizer) {
-    const bool is_gone =
-        !own_checkpoint_.empty() && !locate_if_there(*tokenizer, checkpoint::Content::kTokenizer);
-    if (is_gone)
-      log::warn("{} has no tokenizer, so that of {} is used", *tokenizer, own_checkpoint_.string());
-    request.tokenizer =
-        is_gone ? own_checkpoint_ : locate(*tokenizer, checkpoint::Content::kTokenizer, config(), purpose);
-  }
-  task_ = tasks::open_task(config(), request);
-  for (const std::string& line : task_->describe()) log::info("{}", line);
-  if (request.with_training_data) settings_.set_training_samples(task_->sample_count(tasks::Split::kTrain));
-}
-
-void Job::open_for_plan(const data::CacheRequest& cache) {
-  models::ModelInputs inputs;
-  if (const std::optional<fs::path> folder = find_model_sizes())
-    inputs.pretrained = adapt_settings_to(*folder);
-  const std::optional<std::string> tokenizer = config().data.tokenizer;
-  tasks::TaskRequest request{.cache = cache};
-  if (tokenizer) request.tokenizer = locate_if_there(*tokenizer, checkpoint::Content::kTokenizer);
-  open_data_if_at_hand(request);
-  inputs.vocabulary_size = task_->vocabulary_size();
-  if (tokenizer && !request.tokenizer) {
-    inputs.vocabulary_size = inputs.pretrained ? inputs.pretrained->size("vocab_size")
-                                               : models::family_of(config().model.name).usual_vocabulary;
-    assumptions_.push_back(fmt::format("the tokenizer of {}, which is not here, has {} tokens", *tokenizer,
-                                       format_count(inputs.vocabulary_size)));
-  }
-  build_model(inputs, Purpose::kPlan);
-}
-
-std::optional<fs::path> Job::find_model_sizes() {
-  const std::optional<std::string>& pretrained = config().model.pretrained;
-  if (!pretrained) return std::nullopt;
-  if (fs::is_directory(*pretrained)) return *pretrained;
-  for (const checkpoint::Content content : {checkpoint::Content::kWeights, checkpoint::Content::kTokenizer}) {
-    const std::optional<fs::path> folder = locate_if_there(*pretrained, content);
-    if (folder && fs::exists(*folder / "config.json")) return folder;
-  }
-  // A model that takes its sizes from the weights cannot be planned without them.
-  if (config().data.tokenizer && config().model.hidden == 0)
-    return checkpoint::locate_pretrained(*pretrained);
-  assumptions_.push_back(
-      fmt::format("the weights of {}, which are not here, have the config's sizes", *pretrained));
-  return std::nullopt;
-}
-
-// Without its data, a task still knows its vocabulary and how it forms batches.
-void Job::open_data_if_at_hand(tasks::TaskRequest request) {
-  constexpr std::int64_t kQuickToTokenise = std::int64_t{8} << 20U;
-  constexpr std::int64_t kQuickToRead = std::int64_t{1} << 30U;
-  config::Config quick = config();
-  const std::int64_t bytes = bytes_on_disk(quick.data);
-  quick.data.require_cache = bytes > kQuickToTokenise;
-  std::string reason = "is too large to read for a plan";
-  if (quick.data.tokenizer && !request.tokenizer) {
-    reason = "cannot be read without the tokenizer";
-  } else if (bytes <= kQuickToRead) {
-    try {
-      task_ = tasks::open_task(quick, request);
-    } catch (const InputError&) {
-      reason = quick.data.require_cache ? "is not in the cache that `dstrain prepare` builds"
-                                        : "is missing or faulty (see `dstrain check --inputs`)";
-    }
-  }
-  if (task_) return settings_.set_training_samples(task_->sample_count(tasks::Split::kTrain));
-  assumptions_.push_back("samples are as long as they can be and the data takes no memory, since it " +
-                         reason);
-  request.with_training_data = false;
-  quick.data.eval.clear();
-  task_ = tasks::open_task(quick, request);
-}
-
-void Job::build_model(const models::ModelInputs& inputs, Purpose purpose) {
-  model_ = models::family_of(config().model.name).build(config().model, inputs);
-  model_.freeze(config().model.freeze);
-  const std::int64_t frozen = model_.parameter_count(/*only_frozen=*/true);
-  if (frozen == parameter_count() && purpose != Purpose::kEvaluate) {
-    throw InputError("model.freeze ({}) covers every parameter, which leaves nothing to train",
-                     settings_.origin_of("model.freeze"));
-  }
-  log::info("model: {}, {} parameters{}", config().model.name, format_count(parameter_count()),
-            frozen == 0 ? "" : fmt::format(", of which {} are frozen", format_count(frozen)));
-}
-
-void Job::match_weights(const fs::path& folder, Purpose purpose) {
-  const std::vector<checkpoint::TensorSpec> wanted = stored_tensors();
-  weights_ = std::make_unique<checkpoint::PretrainedWeights>(folder, wanted, model_.base_prefix);
-
-  const std::vector<std::string>& missing = weights_->missing();
-  if (purpose == Purpose::kEvaluate && !missing.empty()) {
+  if (folder) inputs_.pretrained = adapt_settings_to(*folder, purpose);
+  const std::optional<fs::path> tokenizer = find_tokenizer(purpose);
+  try {
+    open_data(tokenizer, purpose);
+    for (const std::string& warning : std::span(settings_.warnings()).subspan(earlier_warnings))
+      log::warn("{}", warning);
+    if (purpose == Purpose::kPrepare) return;
+    read_companions(folder, tokenizer);
+    build_model();
+  } catch (const InputError& error) {
+    if (own_checkpoint_.empty()) throw;
     throw InputError(
-        "{} has no {}, so its outputs would be those of random weights. Train first, or name a trained model "
-        "with --checkpoint",
-        folder.string(), checkpoint::summarize_names(missing));
+        "{}\nThe run in {} is untouched. To go on from its weights with other data or another tokenizer, "
+        "start a "
+        "new run with --set train.init_from={}",
+        error.what(), config().train.output_dir.string(), shell_quote(own_checkpoint_.string()));
   }
-  log::info("weights: {} of {} tensors from {}", wanted.size() - missing.size(), wanted.size(),
-            folder.string());
-  if (!weights_->inherited().empty())
-    log::info("started from the dense layer's weights: {}",
-              checkpoint::summarize_names(weights_->inherited()));
-  if (!missing.empty()) {
-    // A new head is the point of fine-tuning. Anything else that is missing is probably a mistake.
-    const bool expected =
-        std::ranges::all_of(missing, [&](const std::string& name) { return model_.is_new(name); });
-    log::write(expected ? log::Level::kInfo : log::Level::kWarning,
-               fmt::format("missing from the weights, so newly initialised: {}",
-                           checkpoint::summarize_names(missing)));
-  }
-  if (!weights_->unused().empty())
-    log::info("unused in the weights: {}", checkpoint::summarize_names(weights_->unused()));
+  announce_model(purpose);
+  if (folder && !(origin_ && origin_->is_own)) match_weights(*folder, purpose);
 }
 
-// Without a config.json, only the tensors' names can show that the depth or the norms' places are not the
-// config's.
-void Job::refuse_other_architecture(const fs::path& folder) const {
-  const auto without_digits = [](std::string name) {
-    std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
-    return name;
-  };
-  std::set<std::string> kinds;
-  for (const params::TensorSpec* tensor : model_.tensors()) kinds.insert(without_digits(tensor->name));
-  std::vector<std::string> odd;
-  std::ranges::copy_if(weights_->missing(), std::back_inserter(odd),
-                       [&](const std::string& name) { return !model_.is_new(name); });
-  std::ranges::copy_if(weights_->unused(), std::back_inserter(odd), [&](const std::string& name) {
-    return kinds.contains(without_digits(name)) ||
-           kinds.contains(without_digits(model_.base_prefix + "." + name));
-  });
-  if (odd.empty()) return;
-  throw InputError(
-      "the weights in {} are not the config's model: only one of them has {}. Check model.layers and "
-      "model.pre_layer_norm, or put the weights' config.json beside them",
-      folder.string(), checkpoint::summarize_names(odd));
+void Job::open_data(const std::optional<fs::path>& tokenizer, Purpose purpose) {
+  const bool trains = purpose != Purpose::kEvaluate;
+  task_ = tasks::open_task(config(), {.tokenizer = tokenizer, .with_training_data = trains, .cache = cache_});
+  for (const std::string& line : task_->describe()) log::info("{}", line);
+  if (trains) settings_.set_training_samples(task_->sample_count(tasks::Split::kTrain));
 }
 
-std::vector<checkpoint::TensorSpec> Job::stored_tensors() const {
-  std::vector<checkpoint::TensorSpec> stored;
-  for (const params::TensorSpec* tensor : model_.tensors())
-    stored.push_back({tensor->name, tensor->shape, tensor->ancestor});
-  return stored;
+// Keeps what the saved model is to have, since the folders may be gone by then.
+void Job::read_companions(const std::optional<fs::path>& weights, const std::optional<fs::path>& tokenizer) {
+  using Source = models::ModelInputs::Source;
+  constexpr std::int64_t kMaxFileBytes = 4 << 20;
+  inputs_.vocabulary_size = task_->vocabulary_size();
+  if (task_->tokenizer() == nullptr) return;
+  inputs_.token_ids = token_ids_of(*task_->tokenizer());
+  std::error_code absent;
+  if (weights && checkpoint::has_content(*weights, checkpoint::Content::kTokenizer)) {
+    const bool is_own =
+        (origin_ && origin_->is_own) || (tokenizer && fs::equivalent(*weights, *tokenizer, absent));
+    inputs_.tokenizer = is_own ? Source::kWeights : Source::kInPlaceOfWeights;
+  }
+  for (const std::optional<fs::path>& folder : {weights, tokenizer}) {
+    if (folder && !generation_config_ && fs::is_regular_file(*folder / kGenerationConfig, absent))
+      generation_config_ = read_file(*folder / kGenerationConfig, kMaxFileBytes);
+  }
 }
 
 }  // namespace dstrain::engine

@@ -45,6 +45,7 @@ void starting_weights(const Job& job, const params::TensorSpec& tensor, std::int
 // would open a million, so each reads a share and they exchange those.
 void load_weights(const comm::World& world, const Job& job, zero::Units& units, comm::Device& device,
                   const checkpoint::Reader* resumed) {
+  if (resumed == nullptr) world.together([&] { job.refuse_unless_fit_to_start(); });
   const checkpoint::Reader* source = job.weights() != nullptr ? job.weights()->checkpoint() : nullptr;
   if (resumed == nullptr && source != nullptr) verify(world, *source);
   const bool in_shares = resumed != nullptr || source != nullptr;

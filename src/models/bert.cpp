@@ -23,6 +23,8 @@ struct Bert : config::Model {
   std::int64_t vocabulary = 0;
   std::int64_t token_types = 2;
   double norm_eps = 1e-12;
+  double attention_dropout = dropout;
+  kernels::Gelu gelu = kernels::Gelu::kExact;
 };
 
 /// Adds parameters, under one name prefix, to one block's set.
@@ -98,7 +100,9 @@ class Layer {
         mlp_norm_(declare.norm(bert.pre_layer_norm ? "ln" : "output.LayerNorm")),
         heads_(static_cast<int>(bert.heads)),
         norms_first_(bert.pre_layer_norm),
+        gelu_(bert.gelu),
         dropout_(bert.dropout),
+        attention_dropout_(bert.attention_dropout),
         first_site_(static_cast<std::uint32_t>(1 + 3 * index)) {}
 
   at::Tensor operator()(const at::Tensor& x, const Pass& pass) const {
@@ -124,14 +128,14 @@ class Layer {
 
   // Each sublayer stops short of its last bias, which `add_norm` adds.
   [[nodiscard]] ops::Branch attention(const at::Tensor& x, const PackedBatch& batch) const {
-    const ops::Branch context =
-        ops::self_attention(x, qkv_, {heads_, /*causal=*/false, dropout(batch, 0)}, batch);
+    const ops::Branch context = ops::self_attention(
+        x, qkv_, {heads_, /*causal=*/false, batch.dropout(attention_dropout_, first_site_)}, batch);
     return {ops::matmul(context.out, mix_.weight).out, context.input};
   }
 
   [[nodiscard]] ops::Branch mlp(const at::Tensor& x) const {
     const ops::Branch wide = ops::matmul(x, up_.weight);
-    return {ops::matmul(ops::bias_gelu(wide.out, up_.bias), down_.weight).out, wide.input};
+    return {ops::matmul(ops::bias_gelu(wide.out, up_.bias, gelu_), down_.weight).out, wide.input};
   }
 
   [[nodiscard]] kernels::Dropout dropout(const PackedBatch& batch, std::uint32_t site) const {
@@ -146,7 +150,9 @@ class Layer {
   ops::Norm mlp_norm_;
   int heads_;
   bool norms_first_;
+  kernels::Gelu gelu_;
   double dropout_;
+  double attention_dropout_;
   std::uint32_t first_site_;
 };
 
@@ -170,7 +176,8 @@ struct MaskedWordHead {
       : final_norm(bert.pre_layer_norm ? declare.norm("bert.encoder.ln") : ops::Norm{}),
         dense(declare.linear({"cls.predictions.transform.dense"}, bert.hidden, bert.hidden)),
         norm(declare.norm("cls.predictions.transform.LayerNorm")),
-        outputs{words, declare.bias("cls.predictions", bert.vocabulary)} {
+        outputs{words, declare.bias("cls.predictions", bert.vocabulary)},
+        gelu(bert.gelu) {
     outputs.weight->row_multiple = outputs.bias->row_multiple = ops::kVocabularyMultiple;
   }
 
@@ -181,13 +188,15 @@ struct MaskedWordHead {
 
   [[nodiscard]] at::Tensor transform(at::Tensor x) const {
     if (final_norm.gain != nullptr) x = ops::add_norm(x, {.norm = final_norm}).normed;
-    return ops::add_norm(ops::bias_gelu(ops::matmul(x, dense.weight).out, dense.bias), {.norm = norm}).normed;
+    return ops::add_norm(ops::bias_gelu(ops::matmul(x, dense.weight).out, dense.bias, gelu), {.norm = norm})
+        .normed;
   }
 
   ops::Norm final_norm;
   ops::Linear dense;
   ops::Norm norm;
   ops::Linear outputs;
+  kernels::Gelu gelu;
 };
 
 void trace(const Bert& bert, Footprint& footprint) {
@@ -218,21 +227,36 @@ void trace(const Bert& bert, Footprint& footprint) {
   footprint.end_block();
 }
 
-std::optional<Identity> identify(const HubConfig& hub) {
+/// The head that the weights have decides the task. BertForPreTraining's includes that of BertForMaskedLM.
+std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> tensors) {
   const std::string type = hub.text("model_type", "bert");
   if (type != "bert" && type != "megatron-bert") return std::nullopt;
-  return Identity{"bert", hub.text("architectures", "").ends_with("ForMaskedLM") ? "mlm" : "squad"};
+  const auto has = [&](std::string_view head) {
+    return std::ranges::any_of(tensors, [&](const std::string& name) { return name.starts_with(head); });
+  };
+  const bool fills_masks = hub.text("architectures", "").ends_with("ForMaskedLM") ||
+                           (has("cls.predictions.") && !has("qa_outputs."));
+  return Identity{"bert", fills_masks ? "mlm" : "squad"};
+}
+
+/// Of the hidden states, and of attention.
+std::vector<double> dropouts_of(const HubConfig& hub) {
+  return {hub.fraction("hidden_dropout_prob", 0.1), hub.fraction("attention_probs_dropout_prob", 0.1)};
 }
 
 config::ModelSizes sizes_of(const HubConfig& hub) {
   const bool pre_layer_norm = hub.text("model_type", "bert") == "megatron-bert";
   if (!pre_layer_norm) hub.require("model_type", "bert");
-  hub.require("hidden_act", "gelu");
+  gelu_of(hub, "hidden_act", "gelu");
   hub.require("position_embedding_type", "absolute");
   hub.require("is_decoder", false);
-  return {hub.size("num_hidden_layers"),       hub.size("hidden_size"),
-          hub.size("num_attention_heads"),     hub.size("intermediate_size"),
-          hub.size("max_position_embeddings"), pre_layer_norm};
+  return {.layers = hub.size("num_hidden_layers"),
+          .hidden = hub.size("hidden_size"),
+          .heads = hub.size("num_attention_heads"),
+          .ffn = hub.size("intermediate_size"),
+          .max_positions = hub.size("max_position_embeddings"),
+          .pre_layer_norm = pre_layer_norm,
+          .dropouts = dropouts_of(hub)};
 }
 
 Bert describe(const config::Model& config, const ModelInputs& inputs) {
@@ -242,6 +266,11 @@ Bert describe(const config::Model& config, const ModelInputs& inputs) {
   if (config.task == "mlm") hub.require("tie_word_embeddings", true);
   bert.token_types = hub.size("type_vocab_size", bert.token_types);
   bert.norm_eps = hub.number("layer_norm_eps", bert.norm_eps);
+  bert.gelu = gelu_of(hub, "hidden_act", "gelu");
+  if (inputs.keeps_dropouts) {
+    bert.dropout = dropouts_of(hub)[0];
+    bert.attention_dropout = dropouts_of(hub)[1];
+  }
   if (bert.token_types < 2 && config.task == "squad") {
     throw InputError("{}: \"type_vocab_size\" is 1, but a question and its context need two token types",
                      hub.file().string());
@@ -249,29 +278,37 @@ Bert describe(const config::Model& config, const ModelInputs& inputs) {
   return bert;
 }
 
-HubConfig::Draft hub_config_of(const Bert& bert) {
-  return {fmt::format("{}For{}", bert.pre_layer_norm ? "MegatronBert" : "Bert",
-                      bert.task == "mlm" ? "MaskedLM" : "QuestionAnswering"),
-          {{"model_type", bert.pre_layer_norm ? "megatron-bert" : "bert"},
-           {"vocab_size", bert.vocabulary},
-           {"num_hidden_layers", bert.layers},
-           {"hidden_size", bert.hidden},
-           {"num_attention_heads", bert.heads},
-           {"intermediate_size", bert.ffn},
-           {"max_position_embeddings", bert.max_positions},
-           {"type_vocab_size", bert.token_types},
-           {"hidden_act", "gelu"},
-           {"layer_norm_eps", bert.norm_eps},
-           {"hidden_dropout_prob", bert.dropout},
-           {"attention_probs_dropout_prob", bert.dropout},
-           {"dtype", "float32"}}};
+HubConfig::Draft hub_config_of(const Bert& bert, const ModelInputs& inputs) {
+  HubConfig::Draft draft{fmt::format("{}For{}", bert.pre_layer_norm ? "MegatronBert" : "Bert",
+                                     bert.task == "mlm" ? "MaskedLM" : "QuestionAnswering"),
+                         {{"model_type", bert.pre_layer_norm ? "megatron-bert" : "bert"},
+                          {"vocab_size", bert.vocabulary},
+                          {"num_hidden_layers", bert.layers},
+                          {"hidden_size", bert.hidden},
+                          {"num_attention_heads", bert.heads},
+                          {"intermediate_size", bert.ffn},
+                          {"max_position_embeddings", bert.max_positions},
+                          {"type_vocab_size", bert.token_types},
+                          {"layer_norm_eps", bert.norm_eps},
+                          {"hidden_dropout_prob", bert.dropout},
+                          {"attention_probs_dropout_prob", bert.attention_dropout}},
+                         {{"hidden_act", "gelu"}}};
+  inputs.add_token_ids({"pad_token_id"}, draft);
+  // Transformers sizes the span head by the labels, which are still a classifier's.
+  if (bert.task == "squad" && inputs.pretrained && inputs.pretrained->label_count() != 2)
+    draft.outdated.insert(draft.outdated.end(), {"id2label", "label2id", "num_labels", "_num_labels"});
+  return draft;
 }
 
 Model build(const config::Model& config, const ModelInputs& inputs) {
   const Bert bert = describe(config, inputs);
   Model model;
   model.base_prefix = "bert";
-  model.hub_config = hub_config_of(bert);
+  model.hub_config = hub_config_of(bert, inputs);
+  if (!inputs.pretrained || inputs.pretrained->flag("tie_word_embeddings", true)) {
+    model.tied_names = {{"bert.embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"},
+                        {"cls.predictions.bias", "cls.predictions.decoder.bias"}};
+  }
   model.trace = [bert](Footprint& footprint) { trace(bert, footprint); };
   const auto add_block = [&](const std::string& name, const std::string& prefix, const auto& make) {
     ParamSet& set = model.param_sets.emplace_back();
@@ -317,9 +354,10 @@ constexpr const char* kSquadRecipe = R"({
                 "params": {"warmup_type": "linear", "warmup_num_steps": "auto", "total_num_steps": "auto"}}
 })";
 
-/// The paper's first phase of pretraining, at length 128.
+/// The paper's first phase of pretraining, at length 128. It names no weights, since pretraining afresh and
+/// going on from the hub's are both common.
 constexpr const char* kMlmRecipe = R"({
-  "model": {"dropout": 0.1, "pretrained": false},
+  "model": {"dropout": 0.1, "pretrained": null},
   "data": {"train": "data/wikitext-103/wiki.train.tokens", "eval": "data/wikitext-103/wiki.valid.tokens",
            "tokenizer": "google-bert/bert-base-uncased", "max_length": 128, "mask_probability": 0.15},
   "train": {"epochs": 40},
@@ -337,15 +375,17 @@ config::CatalogEntry preset(const std::string& name, int layers, int hidden, int
       layers, hidden, heads, 4 * hidden, weights.empty() ? "false" : '"' + weights + '"');
   return {name,
           fmt::format("{} layers of width {}, from {}", layers, hidden,
-                      weights.empty() ? "random weights" : weights),
+                      weights.empty() ? "random weights" : weights + "; for mlm, model.pretrained must say"),
           {{"squad", {kSquadRecipe, sizes}}, {"mlm", {sizes, kMlmRecipe}}}};
 }
 
 }  // namespace
 
 Family bert_family() {
-  return {{preset("bert-large", 24, 1024, 16, "google-bert/bert-large-uncased"),
-           preset("bert-base", 12, 768, 12, "google-bert/bert-base-uncased"),
+  const std::string large = "google-bert/bert-large-uncased";
+  const std::string base = "google-bert/bert-base-uncased";
+  return {{preset("bert-large", 24, 1024, 16, large),
+           preset("bert-base", 12, 768, 12, base),
            preset("bert-tiny", 2, 128, 2, ""),
            {"bert",
             "any BERT, with the sizes of model.pretrained",
@@ -353,7 +393,8 @@ Family bert_family() {
           sizes_of,
           build,
           identify,
-          /*usual_vocabulary=*/30'522};
+          /*usual_vocabulary=*/30'522,
+          /*optional_weights=*/{{"bert-large", large}, {"bert-base", base}}};
 }
 
 }  // namespace dstrain::models

@@ -28,6 +28,10 @@ constexpr const char* kMoeType = "dstrain-moe-gpt";
 struct Gpt : config::Model {
   std::int64_t vocabulary = 0;
   double norm_eps = 1e-5;
+  double embedding_dropout = dropout;
+  double attention_dropout = dropout;
+  kernels::Gelu gelu = kernels::Gelu::kTanh;
+  bool has_new_experts = true;  ///< False if the weights have experts already, and so must have all of them.
 
   [[nodiscard]] bool has_experts(std::int64_t layer) const {
     return moe.num_experts > 0 && (layer + 1) % moe.every == 0;
@@ -59,7 +63,7 @@ ops::Linear add_linear(const Gpt& gpt, ParamSet& set, const std::string& module,
     std::vector<TensorSpec> copies(gpt.moe.num_experts, dense);
     for (std::size_t expert = 0; expert < copies.size(); ++expert) {
       copies[expert].name.insert(module.size(), fmt::format(".experts.{}", expert));
-      copies[expert].ancestor = dense.name;
+      if (gpt.has_new_experts) copies[expert].ancestor = dense.name;
     }
     return set.add(copies);
   };
@@ -72,17 +76,17 @@ ops::Linear add_linear(const Gpt& gpt, ParamSet& set, const std::string& module,
 struct Mlp {
   Mlp(const Gpt& gpt, ParamSet& set, const std::string& module)
       : up(add_linear(gpt, set, module, "c_fc", gpt.hidden, gpt.ffn)),
-        down(add_linear(gpt, set, module, "c_proj", gpt.ffn, gpt.hidden)) {}
+        down(add_linear(gpt, set, module, "c_proj", gpt.ffn, gpt.hidden)),
+        gelu(gpt.gelu) {}
 
   /// All but the last bias, which the next operation adds.
   [[nodiscard]] at::Tensor operator()(const at::Tensor& x) const {
-    return ops::matmul(ops::bias_gelu(ops::matmul(x, up.weight).out, up.bias, kernels::Gelu::kTanh),
-                       down.weight)
-        .out;
+    return ops::matmul(ops::bias_gelu(ops::matmul(x, up.weight).out, up.bias, gelu), down.weight).out;
   }
 
   ops::Linear up;
   ops::Linear down;
+  kernels::Gelu gelu;
 };
 
 class Mixture {
@@ -93,12 +97,12 @@ class Mixture {
               model.tally_count},
         experts_(gpt, model.param_sets.emplace_back(ParamSet{ParamSet::Kind::kExperts}), module) {
     model.tally_count += gate_.tally_count();
-    model.additions.insert(module + ".gate.weight");
+    if (gpt.has_new_experts) model.additions.insert(module + ".gate.weight");
     if (!gpt.moe.use_residual) return;
     shared_.emplace(gpt, dense, module);
     const std::string name = module + ".coefficient";
     coefficient_ = {dense.add({matrix(name, 2, gpt.hidden)}), dense.add({bias(name, 2)})};
-    model.additions.insert({name + ".weight", name + ".bias"});
+    if (gpt.has_new_experts) model.additions.insert({name + ".weight", name + ".bias"});
   }
 
   [[nodiscard]] at::Tensor operator()(const at::Tensor& x, const PackedBatch& batch) const {
@@ -124,6 +128,7 @@ class Layer {
         mlp_norm_(add_norm(gpt, set, name + ".ln_2")),
         heads_(static_cast<int>(gpt.heads)),
         dropout_(gpt.dropout),
+        attention_dropout_(gpt.attention_dropout),
         first_site_(static_cast<std::uint32_t>(1 + (kDropouts + ops::Gate::kSites) * index)) {
     if (gpt.has_experts(index)) {
       mixture_.emplace(gpt, model, set, name + ".mlp", first_site_ + kDropouts);
@@ -137,7 +142,9 @@ class Layer {
     const auto dropout = [&](std::uint32_t site) { return batch.dropout(dropout_, first_site_ + site); };
     const ops::Normed first = ops::add_norm(x, {.norm = attention_norm_});
     const at::Tensor context =
-        ops::self_attention(first.normed, qkv_, {heads_, /*causal=*/true, dropout(0)}, batch).out;
+        ops::self_attention(first.normed, qkv_,
+                            {heads_, /*causal=*/true, batch.dropout(attention_dropout_, first_site_)}, batch)
+            .out;
     const ops::Normed second =
         ops::add_norm(ops::matmul(context, mix_.weight).out, {mix_.bias, dropout(1), first.sum, mlp_norm_});
     if (mixture_)
@@ -156,6 +163,7 @@ class Layer {
   std::optional<Mixture> mixture_;
   int heads_;
   double dropout_;
+  double attention_dropout_;
   std::uint32_t first_site_;
 };
 
@@ -202,17 +210,21 @@ Routing routing_of(std::span<const float> tallies, std::size_t experts) {
   return routing;
 }
 
-std::optional<Identity> identify(const HubConfig& hub) {
+std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> /*tensors*/) {
   const std::string type = hub.text("model_type", "");
   if (type != "gpt2" && type != kMoeType) return std::nullopt;
   return Identity{"gpt", "lm"};
 }
 
+/// Of the residual stream, of the embeddings and of attention.
+std::vector<double> dropouts_of(const HubConfig& hub) {
+  return {hub.fraction("resid_pdrop", 0.1), hub.fraction("embd_pdrop", 0.1), hub.fraction("attn_pdrop", 0.1)};
+}
+
 config::ModelSizes sizes_of(const HubConfig& hub) {
   const bool has_experts = hub.text("model_type", "gpt2") == kMoeType;
   if (!has_experts) hub.require("model_type", "gpt2");
-  if (hub.text("activation_function", "") != "gelu_pytorch_tanh")
-    hub.require("activation_function", "gelu_new");
+  gelu_of(hub, "activation_function", "gelu_new");
   hub.require("scale_attn_weights", true);
   hub.require("scale_attn_by_inverse_layer_idx", false);
   hub.require("add_cross_attention", false);
@@ -221,6 +233,7 @@ config::ModelSizes sizes_of(const HubConfig& hub) {
   config::ModelSizes sizes{hub.size("n_layer"),     hidden,
                            hub.size("n_head"),      hub.size("n_inner", 4 * hidden),
                            hub.size("n_positions"), /*pre_layer_norm=*/true};
+  sizes.dropouts = dropouts_of(hub);
   if (!has_experts) return sizes;
   sizes.moe = {.num_experts = hub.size("num_experts"),
                .k = hub.size("moe_k"),
@@ -232,41 +245,61 @@ config::ModelSizes sizes_of(const HubConfig& hub) {
   return sizes;
 }
 
-HubConfig::Draft hub_config_of(const Gpt& gpt, std::int64_t end_of_text) {
-  HubConfig::Values values = {{"model_type", "gpt2"},
-                              {"vocab_size", gpt.vocabulary},
-                              {"n_layer", gpt.layers},
-                              {"n_embd", gpt.hidden},
-                              {"n_head", gpt.heads},
-                              {"n_inner", gpt.ffn},
-                              {"n_positions", gpt.max_positions},
-                              {"activation_function", "gelu_new"},
-                              {"layer_norm_epsilon", gpt.norm_eps},
-                              {"embd_pdrop", gpt.dropout},
-                              {"attn_pdrop", gpt.dropout},
-                              {"resid_pdrop", gpt.dropout},
-                              {"bos_token_id", end_of_text},
-                              {"eos_token_id", end_of_text},
-                              {"dtype", "float32"}};
+Gpt describe(const config::Model& config, const ModelInputs& inputs) {
+  Gpt gpt{config, inputs.embedding_rows()};
+  if (!inputs.pretrained) return gpt;
+  const HubConfig& hub = *inputs.pretrained;
+  gpt.norm_eps = hub.number("layer_norm_epsilon", gpt.norm_eps);
+  gpt.gelu = gelu_of(hub, "activation_function", "gelu_new");
+  gpt.has_new_experts = hub.text("model_type", "gpt2") != kMoeType;
+  if (gpt.gelu == kernels::Gelu::kExact && gpt.moe.num_experts > 0) {
+    throw InputError(R"({}: "activation_function" is the exact GELU, and experts have only "gelu_new". Set )"
+                     "model.moe.num_experts to 0, or choose other weights",
+                     hub.file().string());
+  }
+  if (inputs.keeps_dropouts) {
+    const std::vector<double> rates = dropouts_of(hub);
+    std::tie(gpt.dropout, gpt.embedding_dropout, gpt.attention_dropout) =
+        std::tie(rates[0], rates[1], rates[2]);
+  }
+  return gpt;
+}
+
+HubConfig::Draft hub_config_of(const Gpt& gpt, const ModelInputs& inputs) {
+  HubConfig::Draft draft{.architecture = "GPT2LMHeadModel",
+                         .values = {{"model_type", "gpt2"},
+                                    {"vocab_size", gpt.vocabulary},
+                                    {"n_layer", gpt.layers},
+                                    {"n_embd", gpt.hidden},
+                                    {"n_head", gpt.heads},
+                                    {"n_positions", gpt.max_positions},
+                                    {"layer_norm_epsilon", gpt.norm_eps},
+                                    {"embd_pdrop", gpt.embedding_dropout},
+                                    {"attn_pdrop", gpt.attention_dropout},
+                                    {"resid_pdrop", gpt.dropout}},
+                         .fallbacks = {{"n_inner", gpt.ffn}, {"activation_function", "gelu_new"}}};
+  inputs.add_token_ids({"bos_token_id", "eos_token_id", "pad_token_id"}, draft);
   const config::Moe& moe = gpt.moe;
-  if (moe.num_experts == 0) return {"GPT2LMHeadModel", values};
-  values["model_type"] = kMoeType;
-  values.insert({{"num_experts", moe.num_experts},
-                 {"moe_k", moe.k},
-                 {"moe_every", moe.every},
-                 {"moe_eval_capacity_factor", moe.eval_capacity_factor},
-                 {"moe_drop_tokens", moe.drop_tokens},
-                 {"moe_use_residual", moe.use_residual}});
-  if (moe.min_capacity > 0) values["moe_min_capacity"] = moe.min_capacity;
-  return {"DstrainMoeGpt", values};
+  if (moe.num_experts == 0) return draft;
+  draft.architecture = "DstrainMoeGpt";
+  draft.values["model_type"] = kMoeType;
+  draft.values.insert({{"num_experts", moe.num_experts},
+                       {"moe_k", moe.k},
+                       {"moe_every", moe.every},
+                       {"moe_eval_capacity_factor", moe.eval_capacity_factor},
+                       {"moe_drop_tokens", moe.drop_tokens},
+                       {"moe_use_residual", moe.use_residual}});
+  draft.outdated.emplace_back("moe_min_capacity");
+  if (moe.min_capacity > 0) draft.values["moe_min_capacity"] = moe.min_capacity;
+  return draft;
 }
 
 Model build(const config::Model& config, const ModelInputs& inputs) {
-  Gpt gpt{config, inputs.embedding_rows()};
-  if (inputs.pretrained) gpt.norm_eps = inputs.pretrained->number("layer_norm_epsilon", gpt.norm_eps);
+  const Gpt gpt = describe(config, inputs);
   Model model;
   model.base_prefix = "transformer";
-  model.hub_config = hub_config_of(gpt, inputs.separator);
+  model.hub_config = hub_config_of(gpt, inputs);
+  model.tied_names = {{"transformer.wte.weight", "lm_head.weight"}};
   model.trace = [gpt](Footprint& footprint) { trace(gpt, footprint); };
 
   ParamSet& embeddings = model.param_sets.emplace_back();
@@ -278,7 +311,7 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
   model.blocks.push_back(
       {"transformer.wte",
        {&embeddings},
-       [lookups, dropout = gpt.dropout](const at::Tensor& anchor, const Pass& pass) {
+       [lookups, dropout = gpt.embedding_dropout](const at::Tensor& anchor, const Pass& pass) {
          const PackedBatch batch(pass);
          return ops::add_norm(ops::embed(anchor, lookups, batch), {.dropout = batch.dropout(dropout, 0)}).sum;
        }});

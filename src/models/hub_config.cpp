@@ -10,6 +10,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::int64_t kMaxFileBytes = 4 << 20;
+constexpr int kMaxDepth = 64;
 constexpr std::int64_t kMaxSize = std::int64_t{1} << 30;
 
 Json to_json(const HubConfig::Value& value) {
@@ -18,13 +19,15 @@ Json to_json(const HubConfig::Value& value) {
 
 }  // namespace
 
-HubConfig::HubConfig(fs::path file) : file_(std::move(file)) {
+HubConfig::HubConfig(fs::path file) : file_(std::move(file)), text_(read_text_file(file_, kMaxFileBytes)) {
   Json document;
   try {
-    const auto top_level_only = [](int depth, Json::parse_event_t event, Json& /*parsed*/) {
-      return depth < 2 || (depth == 2 && event == Json::parse_event_t::value);
-    };
-    document = Json::parse(read_text_file(file_, kMaxFileBytes), top_level_only);
+    document = Json::parse(text_, [&](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+      if (depth > kMaxDepth)
+        throw InputError("{}: the JSON is nested deeper than the limit of {} levels", file_.string(),
+                         kMaxDepth);
+      return true;
+    });
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     throw InputError("{}: {}", file_.string(), message.substr(message.find("] ") + 2));
@@ -36,6 +39,7 @@ HubConfig::HubConfig(fs::path file) : file_(std::move(file)) {
     if (value.is_string()) values_[key] = value.get<std::string>();
     if (key == "architectures" && value.is_array() && !value.empty() && value[0].is_string())
       values_[key] = value[0].get<std::string>();
+    if (key == "id2label" && value.is_object()) values_[key] = static_cast<std::int64_t>(value.size());
     if (value.is_boolean()) values_[key] = value.get<bool>();
   }
 }
@@ -58,6 +62,23 @@ double HubConfig::number(const std::string& key, double fallback) const {
   return value;
 }
 
+double HubConfig::fraction(const std::string& key, double fallback) const {
+  if (!values_.contains(key)) return fallback;
+  const Json value = to_json(values_.at(key));
+  if (!value.is_number() || value < 0 || value >= 1)
+    throw InputError("{}: \"{}\" must be a number from 0 to below 1", file_.string(), key);
+  return value;
+}
+
+std::int64_t HubConfig::label_count() const {
+  for (const char* key : {"num_labels", "id2label"}) {
+    const auto found = values_.find(key);
+    if (found != values_.end() && std::holds_alternative<std::int64_t>(found->second))
+      return std::get<std::int64_t>(found->second);
+  }
+  return 2;  // Transformers' default.
+}
+
 std::string HubConfig::text(const std::string& key, const std::string& fallback) const {
   if (!values_.contains(key)) return fallback;
   const Json value = to_json(values_.at(key));
@@ -78,8 +99,14 @@ void HubConfig::require(const std::string& key, const Value& only) const {
                    file_.string(), key, to_json(values_.at(key)).dump(), to_json(only).dump());
 }
 
-std::string HubConfig::Draft::text() const {
-  Json document = {{"architectures", {architecture}}};
+std::string HubConfig::Draft::text(const std::optional<HubConfig>& weights) const {
+  Json document = weights ? Json::parse(weights->text_) : Json::object();
+  for (const std::string& key : outdated) document.erase(key);
+  for (const auto& [key, value] : fallbacks) document.emplace(key, to_json(value));
+  document["architectures"] = {architecture};
+  // The weights are saved in fp32. Transformers 4 has another name for the key.
+  document["dtype"] = "float32";
+  if (document.contains("torch_dtype")) document["torch_dtype"] = "float32";
   for (const auto& [key, value] : values) document[key] = to_json(value);
   return document.dump(2) + "\n";
 }

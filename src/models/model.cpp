@@ -1,5 +1,6 @@
 #include "models/model.h"
 
+#include <algorithm>
 #include <cctype>
 
 #include "base/error.h"
@@ -32,6 +33,17 @@ std::vector<const params::TensorSpec*> Model::tensors() const {
   return all;
 }
 
+std::vector<std::string> Model::unexpected_among(std::span<const std::string> missing) const {
+  const auto in_head = [&](const std::string& name) { return is_in_head(name); };
+  const bool lacks_whole_head = std::ranges::count_if(missing, in_head) ==
+                                std::ranges::count_if(tensors(), in_head, &params::TensorSpec::name);
+  std::vector<std::string> unexpected;
+  std::ranges::copy_if(missing, std::back_inserter(unexpected), [&](const std::string& name) {
+    return in_head(name) ? !lacks_whole_head : !additions.contains(name);
+  });
+  return unexpected;
+}
+
 std::int64_t Model::parameter_count(bool only_frozen) const {
   std::int64_t count = 0;
   for (const params::ParamSet& set : param_sets) {
@@ -51,10 +63,30 @@ std::int64_t ModelInputs::embedding_rows() const {
   const bool too_few = vocabulary_size + kUsualPadding < rows;
   const std::string sizes = fmt::format("the tokenizer has {} tokens, and {} has a \"vocab_size\" of {}",
                                         vocabulary_size, pretrained->file().string(), rows);
-  if (vocabulary_size > rows || (too_few && replaces_tokenizer))
+  if (vocabulary_size > rows && tokenizer == Source::kWeights) {
+    throw InputError(
+        "{}. If tokens were added to it, give them rows with Transformers' resize_token_embeddings", sizes);
+  }
+  if (vocabulary_size > rows || (too_few && tokenizer == Source::kInPlaceOfWeights))
     throw InputError("{}. Set data.tokenizer to the weights' own", sizes);
-  if (too_few) log::warn("{}. Is data.tokenizer the weights' own?", sizes);
+  if (too_few && tokenizer == Source::kElsewhere) log::warn("{}. Is data.tokenizer the weights' own?", sizes);
   return rows;
+}
+
+void ModelInputs::add_token_ids(std::initializer_list<const char*> keys, HubConfig::Draft& draft) const {
+  for (const char* key : keys) {
+    if (tokenizer != Source::kWeights) draft.outdated.emplace_back(key);
+    if (token_ids.contains(key)) draft.fallbacks[key] = token_ids.at(key);
+  }
+  if (tokenizer != Source::kWeights) draft.outdated.emplace_back("tokenizer_class");
+}
+
+kernels::Gelu gelu_of(const HubConfig& pretrained, const std::string& key, const std::string& fallback) {
+  const std::string name = pretrained.text(key, fallback);
+  if (name == "gelu" || name == "gelu_python") return kernels::Gelu::kExact;
+  if (name != "gelu_new" && name != "gelu_pytorch_tanh" && name != "gelu_fast")
+    pretrained.require(key, fallback);
+  return kernels::Gelu::kTanh;
 }
 
 void Model::freeze(std::span<const std::string> prefixes) {

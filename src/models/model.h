@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -9,6 +10,7 @@
 
 #include "config/catalog.h"
 #include "config/settings.h"
+#include "kernels/bias_gelu.h"
 #include "models/footprint.h"
 #include "models/hub_config.h"
 #include "models/routing.h"
@@ -47,6 +49,8 @@ struct Model {
   std::string base_prefix;
   /// Tensors outside the head that pretrained weights are not expected to have.
   std::set<std::string> additions;
+  /// The other name of each tensor that Transformers ties to another. A file may hold either.
+  std::map<std::string, std::string> tied_names;
   HubConfig::Draft hub_config;
 
   /// How many values its operations add up over a step, in `Pass::tallies`.
@@ -60,10 +64,12 @@ struct Model {
   bool capturable = true;
 
   [[nodiscard]] std::vector<const params::TensorSpec*> tensors() const;
-  /// Whether starting this tensor afresh is part of fine-tuning.
-  [[nodiscard]] bool is_new(const std::string& name) const {
-    return additions.contains(name) || (!base_prefix.empty() && !name.starts_with(base_prefix + "."));
+  [[nodiscard]] bool is_in_head(const std::string& name) const {
+    return !base_prefix.empty() && !name.starts_with(base_prefix + ".");
   }
+  /// Those of the `missing` tensors that fine-tuning does not start afresh. It does so with a whole head, and
+  /// with the `additions`.
+  [[nodiscard]] std::vector<std::string> unexpected_among(std::span<const std::string> missing) const;
   /// Statistics are not parameters.
   [[nodiscard]] std::int64_t parameter_count(bool only_frozen = false) const;
 
@@ -76,15 +82,25 @@ struct Model {
 /// What a model is built from, besides its section of the config.
 struct ModelInputs {
   std::int64_t vocabulary_size = 0;  ///< The tokenizer's tokens, or the classes.
-  std::int64_t separator = 0;        ///< The token between documents.
+  /// Those of bos_token_id, eos_token_id and pad_token_id that the tokenizer has.
+  HubConfig::Values token_ids;
   std::optional<HubConfig> pretrained;
-  /// Whether the weights come with a tokenizer and the config names another.
-  bool replaces_tokenizer = false;
+  /// Whose tokenizer it is.
+  enum class Source : std::uint8_t { kWeights, kInPlaceOfWeights, kElsewhere } tokenizer = Source::kElsewhere;
+  /// Whether the weights have several dropout rates, which the model is to keep.
+  bool keeps_dropouts = false;
+
+  /// Gives a config.json those of the `keys` that are in `token_ids`. The weights' values stay if their
+  /// tokenizer does.
+  void add_token_ids(std::initializer_list<const char*> keys, HubConfig::Draft& draft) const;
 
   /// The rows of the token embedding: the weights', if there are any. Throws InputError if the tokenizer does
   /// not fit them.
   [[nodiscard]] std::int64_t embedding_rows() const;
 };
+
+/// The activation that `key` names, or else `fallback`. Throws InputError for one that is no GELU.
+kernels::Gelu gelu_of(const HubConfig& pretrained, const std::string& key, const std::string& fallback);
 
 /// Values for model.name and model.task.
 struct Identity {
@@ -97,10 +113,13 @@ struct Family {
   config::Catalog models;
   config::ModelSizes (*sizes_of)(const HubConfig& pretrained);
   Model (*build)(const config::Model& config, const ModelInputs& inputs);
-  /// What runs these weights, if they are of this family.
-  std::optional<Identity> (*identify)(const HubConfig& pretrained);
+  /// What runs these weights, which have these tensors, if they are of this family.
+  std::optional<Identity> (*identify)(const HubConfig& pretrained, std::span<const std::string> tensors);
   /// The size of its recipes' tokenizer, for a plan that is made before that is downloaded. 0 if it has none.
   std::int64_t usual_vocabulary = 0;
+  /// The hub's weights for a model, by its name, where a recipe leaves it to the user whether to start from
+  /// them.
+  std::map<std::string, std::string> optional_weights;
 };
 
 }  // namespace dstrain::models

@@ -24,9 +24,9 @@ Family family_of(std::string_view name) {
   throw InputError("there is no model called \"{}\"; `dstrain models` lists them", name);
 }
 
-Identity identify(const HubConfig& pretrained) {
+Identity identify(const HubConfig& pretrained, std::span<const std::string> tensors) {
   for (const Family& family : families()) {
-    if (const std::optional<Identity> identity = family.identify(pretrained)) return *identity;
+    if (const std::optional<Identity> identity = family.identify(pretrained, tensors)) return *identity;
   }
   throw InputError(R"({}: "model_type" is "{}", and dstrain has no such model; `dstrain models` lists them)",
                    pretrained.file().string(), pretrained.text("model_type", ""));

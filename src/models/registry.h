@@ -12,8 +12,9 @@ config::Catalog catalog();
 /// `name` must be in the catalog.
 Family family_of(std::string_view name);
 
-/// The model that runs these weights as they are. Throws InputError if there is none.
-Identity identify(const HubConfig& pretrained);
+/// The model that runs these weights, which have these tensors, as they are. Throws InputError if there is
+/// none.
+Identity identify(const HubConfig& pretrained, std::span<const std::string> tensors);
 
 // Each in its own source file.
 Family bert_family();

@@ -158,7 +158,7 @@ void trace(const Plan& plan, std::int64_t classes, Footprint& footprint) {
   footprint.end_block();
 }
 
-std::optional<Identity> identify(const HubConfig& hub) {
+std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> /*tensors*/) {
   if (hub.text("model_type", "") != kModelType) return std::nullopt;
   return Identity{hub.text("model_name", ""), "classify"};
 }
@@ -183,11 +183,9 @@ Model build(const config::Model& config, const ModelInputs& inputs) {
   if (inputs.pretrained) check_same_network(*inputs.pretrained, config.name);
   const Plan plan = plan_of(config.name);
   Model model;
-  model.hub_config = {"DstrainResNet",
-                      {{"model_type", kModelType},
-                       {"model_name", config.name},
-                       {"num_labels", inputs.vocabulary_size},
-                       {"dtype", "float32"}}};
+  model.hub_config = {
+      "DstrainResNet",
+      {{"model_type", kModelType}, {"model_name", config.name}, {"num_labels", inputs.vocabulary_size}}};
   model.trace = [plan, classes = inputs.vocabulary_size](Footprint& footprint) {
     trace(plan, classes, footprint);
   };

@@ -16,9 +16,11 @@ struct Usage {
   /// Empty for a model that dstrain did not write.
   static Usage of(const HubConfig& hub);
 
-  void add_to(HubConfig::Values& values) const;
+  /// Replaces what the weights' config.json says of an earlier run's.
+  void add_to(HubConfig::Draft& draft) const;
 
   std::map<std::string, std::int64_t> lengths;  ///< By their keys under `data`.
+  double mask_probability = 0;                  ///< 0 if it masked nothing.
   bool may_abstain = false;                     ///< It has seen questions with no answer.
 };
 

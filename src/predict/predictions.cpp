@@ -14,6 +14,7 @@
 namespace dstrain::predict {
 namespace {
 
+using tokenizer::Token;
 using Ids = std::vector<std::int32_t>;
 
 constexpr std::array<const char*, data::Images::kClasses> kCifarClasses = {
@@ -31,13 +32,13 @@ std::vector<Candidate> likeliest(const at::Tensor& logits, std::int64_t top,
   return candidates;
 }
 
-Ids ids_of(std::span<const data::Token> tokens) {
+Ids ids_of(std::span<const Token> tokens) {
   Ids ids(tokens.size());
-  std::ranges::transform(tokens, ids.begin(), &data::Token::id);
+  std::ranges::transform(tokens, ids.begin(), &Token::id);
   return ids;
 }
 
-data::SquadDataset windows_of(const data::WordPiece& tokenizer, const config::Data& options,
+data::SquadDataset windows_of(const data::Tokenizer& tokenizer, const config::Data& options,
                               const std::string& question, const std::string& context) {
   const std::int64_t question_tokens = std::ssize(tokenizer.encode(question));
   if (question_tokens == 0) throw InputError("--question is empty");
@@ -57,7 +58,7 @@ data::AnswerSpan best_span(const data::SquadDataset& windows, std::int64_t index
 
 }  // namespace
 
-Prediction answer(Predictor& model, const data::WordPiece& tokenizer, const config::Data& options,
+Prediction answer(Predictor& model, const data::Tokenizer& tokenizer, const config::Data& options,
                   const std::string& question, const std::string& context, bool may_abstain,
                   std::int64_t top) {
   const data::SquadDataset windows = windows_of(tokenizer, options, question, context);
@@ -66,7 +67,7 @@ Prediction answer(Predictor& model, const data::WordPiece& tokenizer, const conf
   for (std::int64_t index = 0; index < windows.size(); ++index) {
     log::status(fmt::format("reading window {} of {}", index + 1, windows.size()));
     const data::Window window = windows.window(index);
-    logits.push_back(model.span_logits(window.ids, window.context_start));
+    logits.push_back(model.span_logits(window.ids, window.second_segment));
     spans.push_back(best_span(windows, index, logits.back()));
   }
   // One softmax over all the windows for the start, and one for the end, so that windows can be compared.
@@ -95,39 +96,46 @@ Prediction answer(Predictor& model, const data::WordPiece& tokenizer, const conf
   return prediction;
 }
 
-Prediction fill_masks(Predictor& model, const data::WordPiece& tokenizer, const config::Data& options,
+Prediction fill_masks(Predictor& model, const data::Tokenizer& tokenizer, const config::Data& options,
                       const std::string& text, std::int64_t top) {
-  const std::vector<data::Token> tokens = tokenizer.encode(text);
-  const std::int64_t width = std::min(std::ssize(tokens), options.max_length - 2);
-  const std::optional<std::int32_t> mask = tokenizer.id_of("[MASK]");
+  const std::vector<Token> tokens = tokenizer.encode(text);
+  const data::Template frame = data::encoder_sample(tokenizer);
+  const std::int64_t width = std::min(std::ssize(tokens), options.max_length - frame.size());
+  const std::int32_t mask = tokenizer.id_of(tokenizer::Role::kMask).value();
   Prediction prediction;
   std::size_t copied = 0;
   for (std::int64_t place = 0; place < std::ssize(tokens); ++place) {
     if (tokens[place].id != mask) continue;
     const std::int64_t first = std::clamp<std::int64_t>(place - width / 2, 0, std::ssize(tokens) - width);
     Ids ids = ids_of(std::span(tokens).subspan(first, width));
-    ids.insert(ids.begin(), tokenizer.cls_id());
-    ids.push_back(tokenizer.sep_id());
-    prediction.candidates.push_back(likeliest(model.word_logits(ids, 1 + place - first), top,
-                                              [&](std::int32_t id) { return tokenizer.token_of(id); }));
-    std::string_view word = prediction.candidates.back().front().text;
-    prediction.text += text.substr(copied, tokens[place].begin - copied);
-    if (word.starts_with("##")) {  // It goes on the word before.
-      word.remove_prefix(2);
-      prediction.text.erase(prediction.text.find_last_not_of(' ') + 1);
-    }
-    prediction.text += word;
+    ids.insert(ids.begin(), frame.before.begin(), frame.before.end());
+    ids.insert(ids.end(), frame.after.begin(), frame.after.end());
+    prediction.candidates.push_back(
+        likeliest(model.word_logits(ids, std::ssize(frame.before) + place - first), top,
+                  [&](std::int32_t id) { return std::string(tokenizer.token_of(id)); }));
+    // The mask token may have taken the space before it.
+    const std::size_t begin = text.find_first_not_of(" \t\r\n", tokens[place].begin);
+    prediction.text += text.substr(copied, begin - copied);
+    const std::string word =
+        tokenizer.text_of(static_cast<std::int32_t>(prediction.candidates.back().front().id));
+    if (!word.starts_with(' '))
+      prediction.text.erase(prediction.text.find_last_not_of(' ') + 1);  // It goes on a word.
+    prediction.text += word.substr(word.starts_with(' ') ? 1 : 0);
     copied = tokens[place].end;
   }
   if (prediction.candidates.empty())
-    throw InputError("this model fills in masked words, and --text has none. Write [MASK] for each");
+    throw InputError("this model fills in masked words, and --text has none. Write {} for each",
+                     tokenizer.token_of(mask));
   prediction.text += text.substr(copied);
   return prediction;
 }
 
-Prediction continue_text(Predictor& model, const data::Bpe& tokenizer, const config::Data& options,
+Prediction continue_text(Predictor& model, const data::Tokenizer& tokenizer, const config::Data& options,
                          const std::string& text, const Generation& generation, std::int64_t top) {
-  Ids ids = text.empty() ? Ids{tokenizer.end_of_text_id()} : tokenizer.encode(text);
+  const std::int32_t end_of_text = data::end_of_text_id(tokenizer);
+  Ids ids = tokenizer.single_template().before;
+  std::ranges::copy(tokenizer.ids_of(text), std::back_inserter(ids));
+  if (ids.empty()) ids.push_back(end_of_text);
   if (std::ssize(ids) > options.max_length) {
     log::warn("the text has {} tokens, of which the last {} are read (data.max_length)", ids.size(),
               options.max_length);
@@ -139,16 +147,16 @@ Prediction continue_text(Predictor& model, const data::Bpe& tokenizer, const con
     const at::Tensor logits = model.word_logits(window, std::ssize(window) - 1).to(at::kDouble);
     if (prediction.candidates.empty())
       prediction.candidates = {
-          likeliest(logits, top, [&](std::int32_t id) { return tokenizer.bytes_of(id); })};
+          likeliest(logits, top, [&](std::int32_t id) { return tokenizer.text_of(id); })};
     const at::Tensor chosen =
         generation.temperature == 0
             ? logits.argmax()
             : ((logits - logits.max()) / generation.temperature).softmax(0).multinomial(1, false, generator);
     const auto id = chosen.item<std::int32_t>();
-    if (id == tokenizer.end_of_text_id()) break;
+    if (id == end_of_text) break;
     ids.push_back(id);
     prediction.new_tokens.push_back(id);
-    prediction.text += tokenizer.bytes_of(id);
+    prediction.text += tokenizer.text_of(id);
   }
   return prediction;
 }

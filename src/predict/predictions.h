@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/bpe.h"
-#include "data/wordpiece.h"
+#include "data/framing.h"
 #include "predict/predictor.h"
 
 /// What each task's model can be asked. Texts are UTF-8. Each list of candidates has at most `top`, the
@@ -28,12 +27,12 @@ struct Prediction {
 
 /// Reads a long context in windows, and answers as evaluation does. No two candidates begin at one place.
 /// Where the model `may_abstain` and finds no answer likelier, the text is empty.
-Prediction answer(Predictor& model, const data::WordPiece& tokenizer, const config::Data& options,
+Prediction answer(Predictor& model, const data::Tokenizer& tokenizer, const config::Data& options,
                   const std::string& question, const std::string& context, bool may_abstain,
                   std::int64_t top);
 
 /// Each [MASK] sees the window of tokens around it, with the other masks unfilled.
-Prediction fill_masks(Predictor& model, const data::WordPiece& tokenizer, const config::Data& options,
+Prediction fill_masks(Predictor& model, const data::Tokenizer& tokenizer, const config::Data& options,
                       const std::string& text, std::int64_t top);
 
 struct Generation {
@@ -43,7 +42,7 @@ struct Generation {
 };
 
 /// Each new token sees the window of tokens before it. Stops at the end of a document.
-Prediction continue_text(Predictor& model, const data::Bpe& tokenizer, const config::Data& options,
+Prediction continue_text(Predictor& model, const data::Tokenizer& tokenizer, const config::Data& options,
                          const std::string& text, const Generation& generation, std::int64_t top);
 
 /// Looks at the image's central square, scaled to the model's size.

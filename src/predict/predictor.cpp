@@ -21,8 +21,8 @@ Predictor::Predictor(const comm::World& world, engine::Job& job, comm::Device& d
   engine::load_weights(world, job, units_, device);
 }
 
-at::Tensor Predictor::span_logits(std::span<const std::int32_t> tokens, std::int32_t context_start) {
-  return run({.tokens = tokens, .second_segment = context_start, .sample = 0},
+at::Tensor Predictor::span_logits(std::span<const std::int32_t> tokens, std::int32_t second_segment) {
+  return run({.tokens = tokens, .second_segment = second_segment, .sample = 0},
              job_->model().blocks.back().forward)
       .narrow(1, 0, std::ssize(tokens))
       .contiguous();

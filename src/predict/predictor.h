@@ -18,7 +18,7 @@ class Predictor {
   Predictor(const comm::World& world, engine::Job& job, comm::Device& device);
 
   /// [2, tokens]: how well each token begins and ends the answer.
-  at::Tensor span_logits(std::span<const std::int32_t> tokens, std::int32_t context_start);
+  at::Tensor span_logits(std::span<const std::int32_t> tokens, std::int32_t second_segment);
   /// One for each token of the tokenizer: what follows `position` for GPT, and what stands there for BERT.
   at::Tensor word_logits(std::span<const std::int32_t> tokens, std::int64_t position);
   /// One for each class. `image` is bytes, [colours, side, side].

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "data/cifar.h"
+#include "data/splits.h"
 #include "kernels/images.h"
 #include "ops/images.h"
 #include "tasks/task.h"
@@ -22,9 +23,12 @@ constexpr char kWrong = '-';
 
 class Classify final : public Task {
  public:
-  Classify(const config::Data& options, const TaskRequest& request) {
-    if (request.with_training_data) train_ = read_cifar(options.train, Split::kTrain, options.max_examples);
-    if (!options.eval.empty()) eval_ = read_cifar(options.eval, Split::kEval, options.max_examples);
+  Classify(const config::Config& config, const TaskRequest& request) {
+    const auto read = [&](Split split) {
+      return read_cifar(list_files(split, data::kCifarFormat, config), split, config.data.max_examples);
+    };
+    if (request.with_training_data) train_ = read(Split::kTrain);
+    if (!config.data.eval.empty()) eval_ = read(Split::kEval);
   }
 
   [[nodiscard]] std::int64_t vocabulary_size() const override { return Images::kClasses; }
@@ -91,8 +95,6 @@ class Classify final : public Task {
     return {eval_.size(), {{"accuracy", 100 * right / static_cast<double>(eval_.size())}}};
   }
 
-  void save_tokenizer(const fs::path& /*folder*/, std::int64_t /*positions*/) const override {}
-
  private:
   [[nodiscard]] const Images& images(Split split) const { return split == Split::kTrain ? train_ : eval_; }
 
@@ -103,7 +105,7 @@ class Classify final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> open_classify(const config::Config& config, const TaskRequest& request) {
-  return std::make_unique<Classify>(config.data, request);
+  return std::make_unique<Classify>(config, request);
 }
 
 }  // namespace dstrain::tasks

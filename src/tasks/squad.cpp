@@ -1,6 +1,9 @@
 #include <cstring>
+#include <map>
 
 #include "base/units.h"
+#include "data/first_release.h"
+#include "data/splits.h"
 #include "data/squad_dataset.h"
 #include "data/synthetic.h"
 #include "ops/packed_batch.h"
@@ -17,19 +20,29 @@ Evaluation to_evaluation(const data::SquadScore& score) {
 
 class Squad final : public Task {
  public:
-  Squad(const config::Data& options, const TaskRequest& request)
-      : tokenizer_(request.tokenizer ? data::WordPiece::load(*request.tokenizer)
+  Squad(const config::Config& config, const TaskRequest& request)
+      : tokenizer_(request.tokenizer ? data::Tokenizer::load(*request.tokenizer)
                                      : data::synthetic_tokenizer()),
-        length_(options.max_length) {
-    if (request.with_training_data) train_ = open(Split::kTrain, options, request);
-    if (!options.eval.empty()) eval_ = open(Split::kEval, options, request);
+        options_(config.data) {
+    if (request.with_training_data) {
+      training_files_ = list_files(Split::kTrain, data::kSquadFormat, config);
+      train_ = open(Split::kTrain, training_files_, request);
+    }
+    if (!options_.eval.empty())
+      eval_ = open(Split::kEval, list_files(Split::kEval, data::kSquadFormat, config), request);
   }
 
   [[nodiscard]] std::int64_t vocabulary_size() const override { return tokenizer_.vocabulary_size(); }
-  [[nodiscard]] Batching batching() const override { return {.length = length_, .ragged = true}; }
+  [[nodiscard]] const data::Tokenizer* tokenizer() const override { return &tokenizer_; }
+  [[nodiscard]] Batching batching() const override { return {.length = options_.max_length, .ragged = true}; }
 
   [[nodiscard]] std::uint64_t fingerprint(Split split) const override {
-    return sample_count(split) == 0 ? 0 : dataset(split).cache().key;
+    return sample_count(split) == 0 ? 0 : fingerprints_.at(split);
+  }
+
+  [[nodiscard]] std::vector<std::uint64_t> first_release_fingerprints(const fs::path& saved) const override {
+    if (train_->recounted_line_ends()) return {};
+    return data::first_release::squad_fingerprints(training_files_, saved, options_);
   }
 
   [[nodiscard]] std::vector<std::string> describe() const override {
@@ -65,7 +78,7 @@ class Squad final : public Task {
     for (std::size_t i = 0; i < samples.size(); ++i) {
       const data::Window& window = windows[i] = dataset(batch.split).window(samples[i].index);
       sequences[i] = {
-          window.ids, window.context_start, {window.start_label, window.end_label}, samples[i].place};
+          window.ids, window.second_segment, {window.start_label, window.end_label}, samples[i].place};
     }
     ops::PackedBatch::write(batch.shape, sequences, words);
   }
@@ -98,9 +111,6 @@ class Squad final : public Task {
   }
 
   [[nodiscard]] bool teaches_abstaining() const override { return train_ && train_->is_version_2(); }
-  void save_tokenizer(const fs::path& folder, std::int64_t positions) const override {
-    tokenizer_.save(folder, positions);
-  }
 
  private:
   struct WindowAnswer {
@@ -108,16 +118,21 @@ class Squad final : public Task {
     data::AnswerSpan span;
   };
 
-  [[nodiscard]] std::unique_ptr<SquadDataset> open(Split split, const config::Data& options,
-                                                   const TaskRequest& request) const {
-    return std::make_unique<SquadDataset>(SquadDataset::open(split, tokenizer_, options, request.cache));
+  std::unique_ptr<SquadDataset> open(Split split, std::span<const data::DataFile> files,
+                                     const TaskRequest& request) {
+    auto opened =
+        std::make_unique<SquadDataset>(SquadDataset::open(split, files, tokenizer_, options_, request.cache));
+    fingerprints_[split] = opened->fingerprint(split);
+    return opened;
   }
   [[nodiscard]] const SquadDataset& dataset(Split split) const {
     return split == Split::kTrain ? *train_ : *eval_;
   }
 
-  data::WordPiece tokenizer_;
-  std::int64_t length_;
+  data::Tokenizer tokenizer_;
+  config::Data options_;
+  std::vector<data::DataFile> training_files_;
+  std::map<Split, std::uint64_t> fingerprints_;
   std::unique_ptr<SquadDataset> train_;
   std::unique_ptr<SquadDataset> eval_;
 };
@@ -125,11 +140,11 @@ class Squad final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> open_squad(const config::Config& config, const TaskRequest& request) {
-  return std::make_unique<Squad>(config.data, request);
+  return std::make_unique<Squad>(config, request);
 }
 
-Evaluation score_squad_file(const fs::path& predictions, const config::Data& options) {
-  return to_evaluation(data::score_predictions_file(predictions, options));
+Evaluation score_squad_file(const fs::path& predictions, const config::Config& config) {
+  return to_evaluation(data::score_predictions_file(predictions, config));
 }
 
 }  // namespace dstrain::tasks

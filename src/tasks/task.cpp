@@ -1,9 +1,10 @@
 #include "tasks/task.h"
 
+#include "base/log.h"
 #include "data/cifar.h"
 #include "data/corpus.h"
+#include "data/splits.h"
 #include "data/squad_reader.h"
-#include "data/synthetic.h"
 
 namespace dstrain::tasks {
 
@@ -17,12 +18,13 @@ std::unique_ptr<Task> open_task(const config::Config& config, const TaskRequest&
 }
 
 void check_sources(const config::Config& config, Split split) {
-  const std::vector<std::string>& sources = split == Split::kTrain ? config.data.train : config.data.eval;
   const std::string& task = config.model.task;
-  if (data::is_synthetic(sources)) return;
-  if (task == "squad") data::read_squad_files(sources, split);
-  if (task == "classify") data::read_cifar(sources, split, config.data.max_examples);
-  if (task == "lm" || task == "mlm") data::check_corpus_sources(sources, split);
+  const log::Quiet quiet;
+  data::list_files(split,
+                   task == "squad"      ? data::kSquadFormat
+                   : task == "classify" ? data::kCifarFormat
+                                        : data::kCorpusFormat,
+                   config);
 }
 
 std::string describe_cache(const data::CacheStatus& cache) {

@@ -12,6 +12,7 @@
 #include "data/split.h"
 #include "params/block.h"
 #include "tasks/evaluation.h"
+#include "tokenizer/tokenizer.h"
 
 namespace dstrain::tasks {
 
@@ -47,11 +48,17 @@ class Task {
 
   /// The tokenizer's tokens, or the classes of the images.
   [[nodiscard]] virtual std::int64_t vocabulary_size() const = 0;
-  /// The token between documents, where there are any.
-  [[nodiscard]] virtual std::int32_t separator() const { return 0; }
+  /// Null for images.
+  [[nodiscard]] virtual const tokenizer::Tokenizer* tokenizer() const { return nullptr; }
   [[nodiscard]] virtual Batching batching() const = 0;
   /// A hash of the samples, wherever they were read from.
   [[nodiscard]] virtual std::uint64_t fingerprint(Split split) const = 0;
+  /// What version 0.1.0 may have recorded in place of that for the training data, in a run whose checkpoint
+  /// or model is `saved`. Empty if its readers made other texts of these files. Throws InputError.
+  [[nodiscard]] virtual std::vector<std::uint64_t> first_release_fingerprints(
+      const fs::path& /*saved*/) const {
+    return {};
+  }
   /// Lines for the log about the data and its cache.
   [[nodiscard]] virtual std::vector<std::string> describe() const = 0;
 
@@ -76,8 +83,6 @@ class Task {
 
   /// Whether the training data is of the kind in which a question may have no answer.
   [[nodiscard]] virtual bool teaches_abstaining() const { return false; }
-  /// Writes what a saved model with so many `positions` needs beside its weights.
-  virtual void save_tokenizer(const fs::path& folder, std::int64_t positions) const = 0;
 };
 
 struct TaskRequest {
@@ -105,6 +110,6 @@ std::unique_ptr<Task> open_mlm(const config::Config& config, const TaskRequest& 
 std::unique_ptr<Task> open_classify(const config::Config& config, const TaskRequest& request);
 
 /// Scores a SQuAD predictions file against data.eval.
-Evaluation score_squad_file(const fs::path& predictions, const config::Data& options);
+Evaluation score_squad_file(const fs::path& predictions, const config::Config& config);
 
 }  // namespace dstrain::tasks

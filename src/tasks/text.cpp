@@ -6,7 +6,9 @@
 #include "base/hash.h"
 #include "base/units.h"
 #include "data/corpus.h"
+#include "data/first_release.h"
 #include "data/masking.h"
+#include "data/splits.h"
 #include "data/synthetic.h"
 #include "ops/packed_batch.h"
 #include "tasks/task.h"
@@ -14,6 +16,7 @@
 namespace dstrain::tasks {
 namespace {
 
+using data::Tokenizer;
 using Tokens = std::vector<std::int32_t>;
 
 /// A sample as the model sees it.
@@ -23,13 +26,18 @@ struct Example {
 };
 
 /// Cuts a corpus into consecutive windows, of which the last may be short, and scores by perplexity.
-template <class Tokenizer>
 class TextTask : public Task {
  public:
   [[nodiscard]] std::int64_t vocabulary_size() const override { return tokenizer_.vocabulary_size(); }
+  [[nodiscard]] const Tokenizer* tokenizer() const override { return &tokenizer_; }
 
   [[nodiscard]] std::uint64_t fingerprint(Split split) const override {
-    return sample_count(split) == 0 ? 0 : corpus(split).cache().key;
+    return sample_count(split) == 0 ? 0 : corpus(split).fingerprint();
+  }
+
+  [[nodiscard]] std::vector<std::uint64_t> first_release_fingerprints(const fs::path& saved) const override {
+    if (corpus(Split::kTrain).had_entities()) return {};
+    return data::first_release::corpus_fingerprints(training_files_, saved, options_, most_tokens_);
   }
 
   [[nodiscard]] std::vector<std::string> describe() const override {
@@ -91,29 +99,33 @@ class TextTask : public Task {
     return {all.labels, {{"loss", loss}, {"perplexity", std::exp(loss)}}};
   }
 
-  void save_tokenizer(const fs::path& folder, std::int64_t positions) const override {
-    tokenizer_.save(folder, positions);
-  }
-
  protected:
   struct Windows {
     std::int64_t width;
     std::int64_t fewest;  ///< A last window with fewer tokens than this has no label, and is left out.
   };
 
-  TextTask(Tokenizer tokenizer, Windows windows, const config::Data& options, const TaskRequest& request)
-      : tokenizer_(std::move(tokenizer)), windows_(windows) {
-    std::optional<std::int64_t> most_tokens;
-    if (options.max_examples &&
-        *options.max_examples < std::numeric_limits<std::int64_t>::max() / windows.width)
-      most_tokens = *options.max_examples * windows.width;
+  /// `joints` go before, between and after the documents.
+  TextTask(Tokenizer tokenizer, const data::Template& joints, Windows windows, const config::Config& config,
+           const TaskRequest& request)
+      : tokenizer_(std::move(tokenizer)), windows_(windows), options_(config.data) {
+    if (windows.width < windows.fewest) {
+      throw InputError(
+          "data.max_length is {}, which leaves no room beside the tokenizer's special tokens; raise it",
+          options_.max_length);
+    }
+    if (options_.max_examples &&
+        *options_.max_examples < std::numeric_limits<std::int64_t>::max() / windows.width)
+      most_tokens_ = *options_.max_examples * windows.width;
     for (const Split split : {Split::kTrain, Split::kEval}) {
-      if (split == Split::kTrain ? !request.with_training_data : options.eval.empty()) continue;
-      corpora_.emplace(split, data::Corpus::open(split, tokenizer_, options, request.cache, most_tokens));
+      if (split == Split::kTrain ? !request.with_training_data : options_.eval.empty()) continue;
+      const std::vector<data::DataFile> files = list_files(split, data::kCorpusFormat, config);
+      corpora_.emplace(
+          split, data::Corpus::open(split, files, tokenizer_, joints, options_, request.cache, most_tokens_));
+      if (split == Split::kTrain) training_files_ = files;
     }
   }
 
-  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] std::int64_t window_width() const { return windows_.width; }
   [[nodiscard]] std::int32_t window_size(Split split, std::int64_t index) const {
     return static_cast<std::int32_t>(std::min(windows_.width, corpus(split).size() - index * windows_.width));
@@ -135,17 +147,19 @@ class TextTask : public Task {
 
   Tokenizer tokenizer_;
   Windows windows_;
+  config::Data options_;
+  std::optional<std::int64_t> most_tokens_;
+  std::vector<data::DataFile> training_files_;
   std::map<Split, data::Corpus> corpora_;
 };
 
 /// Each token of a window but the last predicts the next, as in Transformers with the inputs as labels.
-class NextToken final : public TextTask<data::Bpe> {
+class NextToken final : public TextTask {
  public:
-  NextToken(const config::Config& config, const TaskRequest& request)
-      : TextTask(request.tokenizer ? data::Bpe::load(*request.tokenizer) : data::Bpe::bytes_only(),
-                 {.width = config.data.max_length, .fewest = 2}, config.data, request) {}
+  NextToken(const Tokenizer& tokenizer, const config::Config& config, const TaskRequest& request)
+      : TextTask(tokenizer, data::decoder_documents(tokenizer),
+                 {.width = config.data.max_length, .fewest = 2}, config, request) {}
 
-  [[nodiscard]] std::int32_t separator() const override { return tokenizer().end_of_text_id(); }
   [[nodiscard]] Batching batching() const override { return {.length = window_width()}; }
   [[nodiscard]] std::int32_t token_count(Split split, std::int64_t index) const override {
     return window_size(split, index);
@@ -161,32 +175,36 @@ class NextToken final : public TextTask<data::Bpe> {
   }
 };
 
-/// A sample is [CLS], a window and [SEP]. Training masks it afresh at each step. Evaluation always masks it
-/// alike, whatever the seed, so that scores can be compared.
-class MaskedTokens final : public TextTask<data::WordPiece> {
+/// A sample is a window in the tokenizer's template, such as [CLS] and [SEP]. Training masks it afresh at
+/// each step. Evaluation always masks it alike, whatever the seed, so that scores can be compared.
+class MaskedTokens final : public TextTask {
  public:
-  MaskedTokens(const config::Config& config, const TaskRequest& request)
-      : TextTask(request.tokenizer ? data::WordPiece::load(*request.tokenizer) : data::synthetic_tokenizer(),
-                 {.width = config.data.max_length - kMarks, .fewest = 1}, config.data, request),
-        masker_(tokenizer(), config.data.mask_probability),
+  MaskedTokens(const Tokenizer& tokenizer, data::Masker masker, const config::Config& config,
+               const TaskRequest& request)
+      : TextTask(tokenizer, data::encoder_documents(tokenizer),
+                 {.width = config.data.max_length - data::encoder_sample(tokenizer).size(), .fewest = 1},
+                 config, request),
+        frame_(data::encoder_sample(tokenizer)),
+        masker_(std::move(masker)),
         probability_(config.data.mask_probability),
         seed_(config.train.seed) {}
 
-  [[nodiscard]] std::int32_t separator() const override { return tokenizer().sep_id(); }
+  [[nodiscard]] std::uint64_t fingerprint(Split split) const override {
+    if (sample_count(split) == 0) return 0;
+    return TextTask::fingerprint(split) + data::fingerprint_of(frame_) + masker_.fingerprint();
+  }
   [[nodiscard]] Batching batching() const override {
-    return {.length = window_width() + kMarks, .ragged = true, .labelled_share = probability_};
+    return {.length = window_width() + frame_.size(), .ragged = true, .labelled_share = probability_};
   }
   [[nodiscard]] std::int32_t token_count(Split split, std::int64_t index) const override {
-    return window_size(split, index) + kMarks;
+    return window_size(split, index) + frame_.size();
   }
 
  private:
-  static constexpr std::int32_t kMarks = 2;
-
   [[nodiscard]] Example example(Split split, std::int64_t index, std::int64_t step) const override {
     Tokens ids = window(split, index);
-    ids.insert(ids.begin(), tokenizer().cls_id());
-    ids.push_back(tokenizer().sep_id());
+    ids.insert(ids.begin(), frame_.before.begin(), frame_.before.end());
+    ids.insert(ids.end(), frame_.after.begin(), frame_.after.end());
     const std::int64_t identity[] = {step, index};
     auto [masked, targets] =
         masker_.mask(ids, hash_bytes(std::as_bytes(std::span(identity)), split == Split::kTrain ? seed_ : 0));
@@ -196,6 +214,7 @@ class MaskedTokens final : public TextTask<data::WordPiece> {
     return masker_.count(window(split, index));
   }
 
+  data::Template frame_;
   data::Masker masker_;
   double probability_;
   std::uint64_t seed_;
@@ -204,11 +223,17 @@ class MaskedTokens final : public TextTask<data::WordPiece> {
 }  // namespace
 
 std::unique_ptr<Task> open_lm(const config::Config& config, const TaskRequest& request) {
-  return std::make_unique<NextToken>(config, request);
+  const Tokenizer tokenizer =
+      request.tokenizer ? Tokenizer::load(*request.tokenizer) : data::byte_tokenizer();
+  return std::make_unique<NextToken>(tokenizer, config, request);
 }
 
 std::unique_ptr<Task> open_mlm(const config::Config& config, const TaskRequest& request) {
-  return std::make_unique<MaskedTokens>(config, request);
+  const Tokenizer tokenizer =
+      request.tokenizer ? Tokenizer::load(*request.tokenizer) : data::synthetic_tokenizer();
+  // The masker refuses a tokenizer with no mask token before any text is tokenised.
+  return std::make_unique<MaskedTokens>(tokenizer, data::Masker(tokenizer, config.data.mask_probability),
+                                        config, request);
 }
 
 }  // namespace dstrain::tasks

@@ -200,6 +200,23 @@ TEST_CASE("what is not there is refused with the way to get it") {
   CHECK_CONTAINS(refusal("org/pruned"), "scripts/download model org/pruned");
 }
 
+TEST_CASE("another program's weights are called what they are, with the way from them") {
+  const auto refusal = [](const fs::path& file, const fs::path& named = {}) {
+    const ScratchFolder folder;
+    folder.write(file, "");
+    return input_error_of([&] { locate_pretrained((folder.path() / named).string()); });
+  };
+  for (const char* named : {"", "global_step9"}) {
+    const std::string message = refusal("global_step9/mp_rank_00_model_states.pt", named);
+    CHECK_CONTAINS(message, "is a DeepSpeed checkpoint");
+    CHECK_CONTAINS(message, "zero_to_fp32");
+    CHECK(contains(message, "--tag global_step9") == (*named != '\0'));
+  }
+  CHECK_CONTAINS(refusal("adapter_model.safetensors"), "merge_and_unload");
+  CHECK_CONTAINS(refusal("tf_model.h5"), "tf_model.h5 is TensorFlow's");
+  CHECK_CONTAINS(refusal("weights.safetensors"), "Rename it model.safetensors");
+}
+
 TEST_CASE("a summary of names is short, and claims only the names given") {
   CHECK(summarize_names({}).empty());
   CHECK(summarize_names(Names{"qa.weight", "qa.bias", "step", "h.7.w", "h.07.w"}) ==

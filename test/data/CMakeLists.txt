@@ -1,6 +1,6 @@
 dstrain_test(data
-  SOURCES cifar_test.cpp sample_order_test.cpp squad_dataset_test.cpp squad_reader_test.cpp
-          text_test.cpp wordpiece_test.cpp
+  SOURCES cifar_test.cpp sample_order_test.cpp splits_test.cpp squad_dataset_test.cpp
+          squad_reader_test.cpp text_test.cpp
   USES dstrain_data)
 
 # The Python tests' view of the library.

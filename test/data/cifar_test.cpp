@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/fixture.h"
 #include "support/support.h"
 
 namespace dstrain::test {
@@ -31,7 +32,7 @@ void write_gzip(const fs::path& path, std::string_view bytes) {
 
 Images read(const std::vector<std::string>& sources, Split split = Split::kTrain,
             std::optional<std::int64_t> most = {}) {
-  return data::read_cifar(sources, split, most);
+  return data::read_cifar(files_of(sources, data::kCifarFormat, split), split, most);
 }
 
 std::string error_of(const fs::path& source, Split split = Split::kTrain) {
@@ -82,6 +83,7 @@ TEST_CASE("CIFAR's other editions are named for what they are") {
   }
   for (const fs::path& source : {hundred, hundred.parent_path()})
     CHECK_CONTAINS(error_of(source), "CIFAR-100");
+  CHECK_CONTAINS(error_of(scratch.write("train.parquet", "PAR1\x15 and so on")), "is a Parquet file");
   for (const fs::path& source : {archive, archive.parent_path()}) CHECK_CONTAINS(error_of(source), "tar xf");
 }
 

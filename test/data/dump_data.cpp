@@ -3,6 +3,8 @@
 //   dump_data COMMAND < request.json
 //
 //   tokens   {tokenizer, texts, save_to?}          -> [{ids, offsets}], offsets in code points
+//   cuts     {tokenizer, texts}                    -> [[ids]], in two parts, at the last cut of each prefix
+//   templates {tokenizer}                          -> {single, pair, second_type_lead, vocabulary_size}
 //   windows  {tokenizer?, train or eval, options}  -> [{id, ids, context_start, start_label, end_label}]
 //   answers  the same, and {start_logits, end_logits}, a list for each window
 //                                                  -> {predictions, exact_match, f1}
@@ -11,12 +13,12 @@
 //   normalize {texts}                              -> [text]
 //   bpe      {bpe, texts, save_to?}                -> [ids]
 //   corpus   {bpe or tokenizer?, train or eval, max_tokens?, count?}
-//                                                  -> {size, documents, key, file, built, the first `count`
-//                                                  ids}
+//                                                  -> {size, documents, fingerprint, file, built, the first
+//                                                  `count` ids}
 //   mask     {tokenizer?, mask_probability?, rows: [{ids, key}]}
 //                                                  -> [{ids, targets}]
 //
-// `tokenizer` is a WordPiece folder, and the synthetic task's if absent. `bpe` is a folder or "bytes".
+// `tokenizer` is a folder, and the synthetic task's if absent. `bpe` is a folder or "bytes".
 // `train` and `eval` are a path or "synthetic". The options are named as in the config, and default to BERT's
 // SQuAD recipe. Nothing is written unless `cache_dir` is given.
 
@@ -26,9 +28,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
+#include "base/unicode.h"
 #include "data/corpus.h"
 #include "data/masking.h"
 #include "data/sample_order.h"
+#include "data/splits.h"
 #include "data/squad_dataset.h"
 #include "data/synthetic.h"
 
@@ -37,14 +41,14 @@ namespace {
 
 using nlohmann::json;
 
-WordPiece tokenizer_of(const json& request) {
+Tokenizer tokenizer_of(const json& request) {
   if (!request.contains("tokenizer")) return synthetic_tokenizer();
-  return WordPiece::load(request.at("tokenizer").get<std::string>());
+  return Tokenizer::load(request.at("tokenizer").get<std::string>());
 }
 
-Bpe bpe_of(const json& request) {
+Tokenizer bpe_of(const json& request) {
   const std::string folder = request.at("bpe");
-  return folder == "bytes" ? Bpe::bytes_only() : Bpe::load(folder);
+  return folder == "bytes" ? byte_tokenizer() : Tokenizer::load(folder);
 }
 
 Split split_of(const json& request) { return request.contains("train") ? Split::kTrain : Split::kEval; }
@@ -54,24 +58,28 @@ CacheRequest cache_request_of(const json& request) {
 }
 
 config::Data options_of(const json& request) {
-  config::Data options{.train = {request.value("train", "")},
-                       .eval = {request.value("eval", "")},
-                       .max_length = request.value("max_length", 384),
+  config::Data options{.max_length = request.value("max_length", 384),
                        .doc_stride = request.value("doc_stride", 128),
                        .max_query_length = request.value("max_query_length", 64),
                        .max_answer_length = request.value("max_answer_length", 30),
                        .cache_dir = request.value("cache_dir", "")};
+  if (request.contains("train")) options.train.push_back(request.at("train"));
+  if (request.contains("eval")) options.eval.push_back(request.at("eval"));
   if (request.contains("max_examples")) options.max_examples = request.at("max_examples").get<std::int64_t>();
   return options;
 }
 
+std::vector<DataFile> files_of(const json& request, const DataFormat& format) {
+  return list_files(split_of(request), format, {.data = options_of(request)});
+}
+
 SquadDataset dataset_of(const json& request) {
-  return SquadDataset::open(split_of(request), tokenizer_of(request), options_of(request),
-                            cache_request_of(request));
+  return SquadDataset::open(split_of(request), files_of(request, kSquadFormat), tokenizer_of(request),
+                            options_of(request), cache_request_of(request));
 }
 
 json tokens(const json& request) {
-  const WordPiece tokenizer = tokenizer_of(request);
+  const Tokenizer tokenizer = tokenizer_of(request);
   if (request.contains("save_to"))
     tokenizer.save(request.at("save_to").get<std::string>(), /*positions=*/512);
   json result = json::array();
@@ -82,13 +90,39 @@ json tokens(const json& request) {
     }
     json ids = json::array();
     json offsets = json::array();
-    for (const Token& token : tokenizer.encode(text)) {
+    for (const tokenizer::Token& token : tokenizer.encode(text)) {
       ids.push_back(token.id);
       offsets.push_back({code_points_before.at(token.begin), code_points_before.at(token.end)});
     }
     result.push_back({{"ids", std::move(ids)}, {"offsets", std::move(offsets)}});
   }
   return result;
+}
+
+json cuts(const json& request) {
+  const Tokenizer tokenizer = tokenizer_of(request);
+  json result = json::array();
+  for (const std::string& text : request.at("texts").get<std::vector<std::string>>()) {
+    json& attempts = result.emplace_back(json::array());
+    for (std::size_t seen = text.size(); seen > 0; seen = previous_code_point(text, seen)) {
+      const std::size_t cut = tokenizer.last_cut(text.substr(0, seen));
+      if (cut == 0) break;
+      tokenizer::Ids ids = tokenizer.ids_of(text.substr(0, cut));
+      std::ranges::copy(tokenizer.ids_of(text.substr(cut)), std::back_inserter(ids));
+      attempts.push_back(ids);
+    }
+  }
+  return result;
+}
+
+json templates(const json& request) {
+  const Tokenizer tokenizer = tokenizer_of(request);
+  const auto parts = [](const Template& frame) { return json{frame.before, frame.between, frame.after}; };
+  const Template& pair = tokenizer.pair_template();
+  return {{"single", parts(tokenizer.single_template())},
+          {"pair", parts(pair)},
+          {"second_type_lead", pair.has_second_type ? json(pair.second_type_lead) : json()},
+          {"vocabulary_size", tokenizer.vocabulary_size()}};
 }
 
 json windows(const json& request) {
@@ -99,6 +133,7 @@ json windows(const json& request) {
     result.push_back({{"id", dataset.question_id(i)},
                       {"ids", window.ids},
                       {"context_start", window.context_start},
+                      {"second_segment", window.second_segment},
                       {"start_label", window.start_label},
                       {"end_label", window.end_label}});
   }
@@ -118,27 +153,31 @@ json answers(const json& request) {
 }
 
 json bpe(const json& request) {
-  const Bpe tokenizer = bpe_of(request);
+  const Tokenizer tokenizer = bpe_of(request);
   if (request.contains("save_to"))
     tokenizer.save(request.at("save_to").get<std::string>(), /*positions=*/512);
   json result = json::array();
   for (const std::string& text : request.at("texts").get<std::vector<std::string>>()) {
-    result.push_back(tokenizer.encode(text));
+    result.push_back(tokenizer.ids_of(text));
   }
   return result;
 }
 
 json corpus(const json& request) {
-  const auto open = [&](const auto& tokenizer) {
-    return Corpus::open(split_of(request), tokenizer, options_of(request), cache_request_of(request),
-                        request.contains("max_tokens")
-                            ? std::optional(request.at("max_tokens").get<std::int64_t>())
-                            : std::nullopt);
-  };
-  const Corpus text = request.contains("bpe") ? open(bpe_of(request)) : open(tokenizer_of(request));
-  return {{"size", text.size()},         {"documents", text.document_count()},
-          {"key", text.cache().key},     {"file", text.cache().file.string()},
-          {"built", text.cache().built}, {"ids", text.tokens(0, request.value("count", text.size()))}};
+  const bool is_decoder = request.contains("bpe");
+  const Tokenizer tokenizer = is_decoder ? bpe_of(request) : tokenizer_of(request);
+  const Corpus text = Corpus::open(split_of(request), files_of(request, kCorpusFormat), tokenizer,
+                                   is_decoder ? decoder_documents(tokenizer) : encoder_documents(tokenizer),
+                                   options_of(request), cache_request_of(request),
+                                   request.contains("max_tokens")
+                                       ? std::optional(request.at("max_tokens").get<std::int64_t>())
+                                       : std::nullopt);
+  return {{"size", text.size()},
+          {"documents", text.document_count()},
+          {"fingerprint", text.fingerprint()},
+          {"file", text.cache().file.string()},
+          {"built", text.cache().built},
+          {"ids", text.tokens(0, request.value("count", text.size()))}};
 }
 
 json mask(const json& request) {
@@ -161,7 +200,7 @@ json order(const json& request) {
 
 json score(const json& request) {
   const SquadScore result =
-      score_predictions_file(request.at("predictions").get<std::string>(), options_of(request));
+      score_predictions_file(request.at("predictions").get<std::string>(), {.data = options_of(request)});
   return {{"exact_match", result.exact_match},
           {"f1", result.f1},
           {"count", result.count},
@@ -182,9 +221,10 @@ int main(int argc, char** argv) try {
   dstrain::log::reserve_standard_output();
   std::ios::sync_with_stdio(false);
   const std::map<std::string_view, json (*)(const json&)> commands{
-      {"tokens", tokens}, {"windows", windows}, {"answers", answers},
-      {"order", order},   {"score", score},     {"normalize", normalize},
-      {"bpe", bpe},       {"corpus", corpus},   {"mask", mask}};
+      {"tokens", tokens}, {"windows", windows},    {"answers", answers},
+      {"order", order},   {"score", score},        {"normalize", normalize},
+      {"bpe", bpe},       {"corpus", corpus},      {"mask", mask},
+      {"cuts", cuts},     {"templates", templates}};
   if (argc != 2 || !commands.contains(argv[1]))
     throw dstrain::InputError("usage: dump_data COMMAND < request.json");
   std::cout << commands.at(argv[1])(json::parse(std::cin)) << '\n';

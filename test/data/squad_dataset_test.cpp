@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "data/fixture.h"
 #include "data/synthetic.h"
 #include "support/support.h"
 
@@ -18,10 +19,10 @@ using Ids = std::vector<std::int32_t>;
 constexpr std::int32_t kFirstWordId = 4;
 
 /// Context word i is "w<i>" and has the id kFirstWordId + i.
-WordPiece numbered_tokenizer(WordPiece::Options options = {}, int word_count = 157) {
+Tokenizer numbered_tokenizer(const std::string& config = "{}", int word_count = 157) {
   std::vector<std::string> vocabulary{"[UNK]", "[CLS]", "[SEP]", "q"};
   for (int i = 0; i < word_count; ++i) vocabulary.push_back(fmt::format("w{}", i));
-  return {std::move(vocabulary), options, "test"};
+  return test::wordpiece_of(vocabulary, config);
 }
 
 std::string words(int first, int count) {
@@ -45,12 +46,13 @@ struct Job {
   }
 
   [[nodiscard]] SquadDataset open(Split split = Split::kTrain, CacheUse use = CacheUse::kRun) const {
-    return SquadDataset::open(split, tokenizer, options,
-                              {.use = use, .prepare_command = "dstrain prepare --config job"});
+    return SquadDataset::open(
+        split, test::files_of(split == Split::kTrain ? options.train : options.eval, kSquadFormat, split),
+        tokenizer, options, {.use = use, .prepare_command = "dstrain prepare --config job"});
   }
 
   test::ScratchFolder folder;
-  WordPiece tokenizer = numbered_tokenizer();
+  Tokenizer tokenizer = numbered_tokenizer();
   config::Data options{.max_length = 128,
                        .doc_stride = 128,
                        .max_query_length = 64,
@@ -160,10 +162,11 @@ TEST_CASE("a change to anything that shapes the windows builds another cache") {
   CHECK(job.open(Split::kEval).cache().built);
   const std::vector<std::function<void()>> changes{
       [&] { job.write(words(0, 157), 4, 2); },
-      [&] { job.tokenizer = numbered_tokenizer({}, 156); },
-      [&] { job.tokenizer = numbered_tokenizer({.lower_case = false}); },
-      [&] { job.tokenizer = numbered_tokenizer({.strip_accents = false}); },
-      [&] { job.tokenizer = numbered_tokenizer({.split_chinese = false}); },
+      [&] { job.tokenizer = numbered_tokenizer("{}", 156); },
+      [&] { job.tokenizer = numbered_tokenizer(R"({"do_lower_case": false})"); },
+      [&] { job.tokenizer = numbered_tokenizer(R"({"strip_accents": false})"); },
+      [&] { job.tokenizer = numbered_tokenizer(R"({"tokenize_chinese_chars": false})"); },
+      [&] { job.tokenizer = numbered_tokenizer(R"({"cls_token": "[SEP]", "pad_token": "[CLS]"})"); },
       [&] { --job.options.max_length; },
       [&] { --job.options.doc_stride; },
       [&] { --job.options.max_query_length; },
@@ -173,6 +176,24 @@ TEST_CASE("a change to anything that shapes the windows builds another cache") {
     CHECK(job.open().cache().built);
     CHECK_FALSE(job.open().cache().built);
   }
+}
+
+TEST_CASE("the fingerprint is that of the samples, however the file is spelt") {
+  Job job;
+  const std::uint64_t first = job.open().fingerprint(Split::kTrain);
+  job.folder.write("squad.json", "\xEF\xBB\xBF\r\n" + read_file(job.options.train[0], 1 << 20));
+  CHECK(job.open().fingerprint(Split::kTrain) == first);
+  const std::uint64_t scored = job.open(Split::kEval).fingerprint(Split::kEval);
+  job.write(words(0, 157), 4, 2);
+  CHECK(job.open().fingerprint(Split::kTrain) != first);
+  CHECK(job.open(Split::kEval).fingerprint(Split::kEval) != scored);
+}
+
+TEST_CASE("a cache that is cut short under a running job changes none of its windows") {
+  const Job job;
+  const SquadDataset dataset = job.open();
+  fs::resize_file(dataset.cache().file, 0);
+  CHECK(has_the_jobs_windows(dataset));
 }
 
 TEST_CASE("a truncated, damaged or foreign cache is never used") {
@@ -222,15 +243,18 @@ TEST_CASE("a cache folder that cannot be written fails prepare but not training"
                        doctest::Contains("data.cache_dir"), Error);
 }
 
-TEST_CASE("jobs that start together leave one sound cache") {
+TEST_CASE("of jobs that start together one builds, and leaves one sound cache") {
   const Job job;
   std::vector<std::future<SquadDataset>> jobs(8);
   for (auto& other : jobs) other = std::async(std::launch::async, [&] { return job.open(); });
+  int built = 0;
   for (auto& other : jobs) {
     const SquadDataset dataset = other.get();
+    built += dataset.cache().built ? 1 : 0;
     CHECK(has_the_jobs_windows(dataset));
     CHECK_FALSE(dataset.cache().file.empty());
   }
+  CHECK(built == 1);
   CHECK(std::distance(fs::directory_iterator(job.options.cache_dir), {}) == 1);
   CHECK_FALSE(job.open().cache().built);
 }

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "data/fixture.h"
 #include "support/support.h"
 
 namespace dstrain::data {
@@ -85,7 +86,7 @@ TEST_CASE("an answer_start that was saved as a string or a float is read as its 
 
 TEST_CASE("missing data names the command that downloads it") {
   const auto error = [](const std::string& path) {
-    return input_error_of([&] { read_squad_files(std::vector{path}, Split::kTrain); });
+    return input_error_of([&] { test::files_of({path}, kSquadFormat); });
   };
   const ScratchFolder folder;
   const fs::path previous = fs::current_path();
@@ -105,7 +106,7 @@ TEST_CASE("a folder gives its JSON files in order of name, and never dev files f
   const ScratchFolder folder;
   const auto names = [&](Split split) {
     std::string list;
-    for (const SquadFile& file : read_squad_files(std::vector{folder.path().string()}, split)) {
+    for (const DataFile& file : test::files_of({folder.path()}, kSquadFormat, split)) {
       list += file.path.filename().string() + " ";
     }
     return list;
@@ -115,8 +116,22 @@ TEST_CASE("a folder gives its JSON files in order of name, and never dev files f
   }
   CHECK(names(Split::kTrain) == "extra.json train-a.json train-b.json.gz ");
   folder.write("dev.json", "{}");
-  CHECK(names(Split::kTrain) == "train-a.json train-b.json.gz ");
+  folder.write("predictions/dev-best.json", "{}");
+  CHECK(names(Split::kTrain) == "extra.json train-a.json train-b.json.gz ");
   CHECK(names(Split::kEval) == "dev.json ");
+}
+
+TEST_CASE("a table or an archive is called what it is, with the way to SQuAD's JSON") {
+  const ScratchFolder folder;
+  const auto error = [](const fs::path& path) {
+    return input_error_of([&] { read_squad_files(test::files_of({path}, kSquadFormat)); });
+  };
+  for (const fs::path& source :
+       {folder.write("plain_text/train-0.parquet", "PAR1\x15\x04\xFF"), folder.path()}) {
+    CHECK_CONTAINS(error(source), "train-0.parquet is a Parquet file");
+    CHECK_CONTAINS(error(source), R"(write its rows as {"data")");
+  }
+  CHECK_CONTAINS(error(folder.write("squad.zip", "PK\x03\x04...")), "`unzip`");
 }
 
 TEST_CASE("a wrong answer_start is corrected only when one place is sure, and is reported") {
@@ -152,6 +167,35 @@ TEST_CASE("an answer may have other kinds of space than its context") {
     CHECK(corpus.warnings.empty());
   }
   CHECK_CONTAINS(error_of(squad_json("a New-York", question("q", "New York", 2))), "no usable question");
+}
+
+TEST_CASE("an answer is found however its tool counted the line ends") {
+  const auto answer_in = [](std::string_view context, std::string_view answer, int start) {
+    const SquadCorpus corpus = parse(squad_json(context, question("q", answer, start)));
+    const TextRange range = corpus.questions.at(0).answer.value_or(TextRange{});
+    return std::tuple(range.begin, range.end, corpus.recounted_line_ends);
+  };
+  const std::string_view crlf = R"(cat\r\n\r\n\r\n\r\n\r\n\r\nthe cat\r\nsat down)";
+  CHECK(answer_in(crlf, "cat", 19) == std::tuple(19, 22, false));
+  CHECK(answer_in(crlf, "cat", 13) == std::tuple(19, 22, true));
+  CHECK(answer_in(crlf, "down", 21) == std::tuple(28, 32, false));  // The only one, however it is counted.
+  for (const int start : {13, 19}) CHECK(answer_in(crlf, R"(cat\nsat)", start) == std::tuple(19, 27, true));
+  CHECK(answer_in(crlf, R"(cat\r\nsat)", 13) == std::tuple(19, 27, false));
+  CHECK(answer_in(R"(cat\n\n\n\n\n\nthe cat\nsat)", "cat", 19) == std::tuple(13, 16, true));
+}
+
+TEST_CASE("an answer_start may be null, where there is no answer or only one place for it") {
+  const auto with = [](std::string_view answers, bool impossible) {
+    return fmt::format(R"({{"id": 1, "question": "?", "answers": {}, "is_impossible": {}}})", answers,
+                       impossible);
+  };
+  for (const char* answers : {R"([{"text": "", "answer_start": null}])", R"([{"text": null}])", "null"}) {
+    for (const Split split : {Split::kTrain, Split::kEval})
+      CHECK_FALSE(parse(squad_json("a b", with(answers, true)), split).questions.at(0).answer.has_value());
+  }
+  const std::string unplaced = with(R"([{"text": "b", "answer_start": null}])", false);
+  CHECK(parse(squad_json("a b", unplaced)).questions.at(0).answer == TextRange{2, 3});
+  CHECK_CONTAINS(error_of(squad_json("b and b", unplaced)), "no usable question");
 }
 
 TEST_CASE("training leaves out what it cannot learn from, and evaluation leaves out nothing") {
@@ -203,7 +247,7 @@ TEST_CASE("predictions survive their file, and a wrong file is refused") {
   write_predictions(path, predictions);
   CHECK(read_predictions(path) == predictions);
   const auto error = [&] {
-    return input_error_of([&] { score_predictions_file(path, {.eval = {"synthetic"}}); });
+    return input_error_of([&] { score_predictions_file(path, {.data = {.eval = {"synthetic"}}}); });
   };
   CHECK_CONTAINS(error(), "predictions.json answers none of the 200 questions");
   folder.write("predictions.json", R"({"q": ["a"]})");
@@ -212,7 +256,7 @@ TEST_CASE("predictions survive their file, and a wrong file is refused") {
 
 TEST_CASE("published predictions get their published scores" * doctest::skip(!test::real_data())) {
   const fs::path folder = test::real_data().value_or("") / "squad";
-  const config::Data options{.eval = {folder / "dev-v1.1.rebuilt.json.gz"}};
+  const config::Config options{.data = {.eval = {folder / "dev-v1.1.rebuilt.json.gz"}}};
   const SquadScore bert = score_predictions_file(folder / "predictions/dev-v1.1.bert-ensemble.json", options);
   CHECK(bert.count == 10'570);
   CHECK(std::lround(1000 * bert.exact_match) == 86'206);

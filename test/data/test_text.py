@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import signal
 import subprocess
 import time
 import unicodedata
@@ -160,6 +161,7 @@ def result_of(process):
 
 def test_invalid_utf8_is_replaced_as_python_does_and_reported_every_time(build_dir, tmp_path):
     pieces = [bytes([b]) for b in b"a \n\r\x80\x9f\xa0\xbe\xc0\xc2\xe0\xe4\xed\xf0\xf4\xf5\x8f\x90"]
+    pieces += ["\xe9\u4e2d".encode()] * 12  # Without valid characters it would be a file in another encoding.
     content = b"one\r\ntwo\n\xff" + b"".join(random.Random(3).choices(pieces, k=200_000)) + b"\xe4\xb8"
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "a.txt").write_text("ok")
@@ -201,6 +203,23 @@ def test_a_killed_builder_leaves_nothing_that_lasts(build_dir, tmp_path):
     assert sorted(path.suffix for path in cache.iterdir()) == [".cache", ".lock", ".partial"]
     short = result_of(start(build_dir, train=tmp_path / "short", cache_dir=cache))[0]["file"]
     assert {str(path) for path in cache.iterdir()} == {other, short}
+
+
+def test_a_builder_is_waited_for_only_while_it_runs(build_dir, tmp_path):
+    (tmp_path / "long.gz").write_bytes(gzip.compress(b"some words\n" * 100_000) * 10)
+    job = {"train": tmp_path / "long.gz", "cache_dir": tmp_path / "cache"}
+    suspended = start(build_dir, **job)
+    while suspended.poll() is None and not any((tmp_path / "cache").glob("*.partial")):
+        time.sleep(0.002)
+    suspended.send_signal(signal.SIGSTOP)
+    try:
+        ours, errors = result_of(start(build_dir, **job))
+    finally:
+        suspended.send_signal(signal.SIGCONT)
+    assert "waiting for another process" in errors
+    assert ours["built"]
+    assert result_of(suspended)[0] == ours
+    assert [str(path) for path in (tmp_path / "cache").glob("text-*")] == [ours["file"]]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// BPE's files, corpora and masking. test_text.py compares ids with Transformers'.
+// Corpora and masking. test_text.py compares ids with Transformers'.
 
 #include <zlib.h>
 
@@ -7,14 +7,12 @@
 #include <cmath>
 #include <fstream>
 #include <numeric>
-#include <random>
-#include <set>
 #include <thread>
 
-#include "data/bpe_tables.h"
+#include "base/error.h"
 #include "data/corpus.h"
 #include "data/corpus_builder.h"
-#include "data/json_file.h"
+#include "data/fixture.h"
 #include "data/masking.h"
 #include "data/synthetic.h"
 #include "data/token_cache.h"
@@ -34,7 +32,7 @@ std::string repeat(std::string_view text, std::size_t count) {
   return result;
 }
 
-/// The text of a corpus of Bpe::bytes_only(), with | for a separator.
+/// The text of a corpus of byte_tokenizer(), with | for a separator.
 std::string text_of(const Corpus& corpus) {
   std::string text;
   for (const std::int32_t id : corpus.tokens(0, corpus.size()))
@@ -59,19 +57,23 @@ std::int64_t bytes_read_so_far() {
 
 struct Fixture {
   ScratchFolder scratch;
-  config::Data options{.train = {scratch.path() / "data"},
-                       .eval = {scratch.path() / "data"},
-                       .cache_dir = scratch.path() / "cache"};
+  config::Data options{.train = {scratch.path() / "data"}, .cache_dir = scratch.path() / "cache"};
 
   void write(const fs::path& name, std::string_view content) const { scratch.write("data" / name, content); }
 
   [[nodiscard]] Corpus open(CacheUse use = CacheUse::kRun,
                             std::optional<std::int64_t> max_tokens = {}) const {
-    return Corpus::open(Split::kTrain, Bpe::bytes_only(), options,
-                        {.use = use, .prepare_command = "prepare it"}, max_tokens);
+    return open_with(byte_tokenizer(), Split::kTrain, use, max_tokens);
+  }
+  [[nodiscard]] Corpus open_with(const Tokenizer& tokenizer, Split split = Split::kTrain,
+                                 CacheUse use = CacheUse::kRun,
+                                 std::optional<std::int64_t> max_tokens = {}) const {
+    return Corpus::open(split, test::files_of(options.train, kCorpusFormat, split), tokenizer,
+                        encoder_documents(tokenizer), options, {.use = use, .prepare_command = "prepare it"},
+                        max_tokens);
   }
   [[nodiscard]] std::string read(Split split = Split::kTrain) const {
-    return text_of(Corpus::open(split, Bpe::bytes_only(), options, {}, std::nullopt));
+    return text_of(open_with(byte_tokenizer(), split));
   }
   [[nodiscard]] std::string error() const {
     return input_error_of([&] { static_cast<void>(open()); });
@@ -98,124 +100,6 @@ std::string gzip(std::string_view content) {
   return {reinterpret_cast<const char*>(packed.bytes().data()), packed.bytes().size()};
 }
 
-/// The bytes, <|endoftext|>, and `more`.
-void write_vocabulary(const ScratchFolder& folder, const std::vector<std::string>& more) {
-  std::string text = R"({"<|endoftext|>": 256)";
-  for (int byte = 0; byte < 256; ++byte) text += fmt::format(", {}: {}", json_quote(spell_byte(byte)), byte);
-  for (int id = 257; const std::string& token : more)
-    text += fmt::format(", {}: {}", json_quote(token), id++);
-  folder.write("vocab.json", text + "}");
-}
-
-TEST_CASE("a word that is in the vocabulary still follows the merges") {
-  const ScratchFolder folder;
-  write_vocabulary(folder, {"bc", "ab", "abc"});
-  folder.write("merges.txt", "\xEF\xBB\xBF#version: 0.2\r\nb c\r\na b\r\nab c");
-  CHECK(Bpe::load(folder.path()).encode("abc") == Ids{'a', 257});
-  const std::uint64_t fingerprint = Bpe::load(folder.path()).fingerprint();
-  folder.write("merges.txt", "#version: 0.2\rb c\ra b\rab c\r");
-  CHECK(Bpe::load(folder.path()).fingerprint() == fingerprint);
-  folder.write("merges.txt", "a b\nb c\nab c\n");
-  CHECK(Bpe::load(folder.path()).encode("abc") == Ids{259});
-  CHECK(Bpe::load(folder.path()).fingerprint() != fingerprint);
-}
-
-TEST_CASE("a tokenizer whose ids would come out wrong is refused, with the cause") {
-  const ScratchFolder folder;
-  const auto error = [&] { return input_error_of([&] { Bpe::load(folder.path()); }); };
-  CHECK_CONTAINS(error(), "there is no " + (folder.path() / "vocab.json").string());
-  synthetic_tokenizer().save(folder.path(), /*positions=*/512);
-  CHECK_CONTAINS(error(), "holds a WordPiece vocabulary");
-  fs::remove(folder.path() / "vocab.txt");
-
-  write_vocabulary(folder, {"ab", "abc"});
-  CHECK_CONTAINS(error(), "there is no " + (folder.path() / "merges.txt").string());
-  folder.write("merges.txt", "a b\n");
-  CHECK_CONTAINS(input_error_of([&] { WordPiece::load(folder.path()); }), "holds a BPE tokenizer");
-  CHECK_CONTAINS(error(), R"(tokenizer_class is "BertTokenizer")");
-  folder.write("tokenizer_config.json", R"({"add_prefix_space": true})");
-  CHECK_CONTAINS(error(), "add_prefix_space is true");
-  folder.write("tokenizer_config.json", "{}");
-  CHECK_CONTAINS(error(), R"(none makes the token "abc"; it is cut short)");
-  folder.write("merges.txt", "a b\nab d\n");
-  CHECK_CONTAINS(error(), R"(merges.txt:2: "ab d" is not two tokens)");
-  folder.write("vocab.json", R"({"a": 0, "b": 0})");
-  CHECK_CONTAINS(error(), "the ids must be 0 to 1, each once");
-  folder.write("vocab.json", R"({"a": 0, "b</w>": 1})");
-  CHECK_CONTAINS(error(), "not a byte-level vocabulary");
-
-  for (const auto& [content, cause] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"model": {"type": "WordPiece"}})", R"(model.type is "WordPiece")"},
-           {R"({"model": {}, "normalizer": {"type": "NFC"}})", "normalizer is set"},
-           {R"({"model": {}, "pre_tokenizer": {"type": "Sequence"}})",
-            R"(pre_tokenizer.type is "Sequence")"}}) {
-    folder.write("tokenizer.json", content);
-    CHECK_CONTAINS(error(), cause);
-  }
-}
-
-TEST_CASE("a text gives the same ids in two parts as in one, at every cut that a tokenizer offers") {
-  const ScratchFolder folder;
-  // Each pair of bytes merges, so that a word boundary in the wrong place shows.
-  const std::vector<std::string> parts{"a",
-                                       "s",
-                                       "l",
-                                       "1",
-                                       "'",
-                                       ".",
-                                       " ",
-                                       "\n",
-                                       "\u00A0",
-                                       "\u4E2D",
-                                       "\u3002",
-                                       "[",
-                                       "SEP",
-                                       "]",
-                                       "[SEP]",
-                                       "<|",
-                                       "<|endoftext|>",
-                                       "\u200B"};
-  std::set<std::string> bytes;
-  for (const std::string& part : parts) {
-    for (const char byte : part) bytes.insert(spell_byte(byte));
-  }
-  std::vector<std::string> pairs;
-  std::string merges;
-  for (const std::string& left : bytes) {
-    for (const std::string& right : bytes) {
-      pairs.push_back(left + right);
-      merges += fmt::format("{} {}\n", left, right);
-    }
-  }
-  write_vocabulary(folder, pairs);
-  folder.write("merges.txt", merges);
-
-  const auto check = [&](const auto& tokenizer, const auto& encode) {
-    std::mt19937 random(1);
-    int cuts = 0;
-    for (int round = 0; round < 20000; ++round) {
-      std::string text;
-      for (int i = 0; i < 6; ++i) text += parts[random() % parts.size()];
-      std::size_t seen = random() % text.size();  // What follows is unknown when the cut is chosen.
-      while ((static_cast<unsigned char>(text[seen]) & 0xC0U) == 0x80U) ++seen;
-      const std::size_t cut = tokenizer.last_cut(std::string_view(text).substr(0, seen));
-      Ids ids = encode(text.substr(0, cut));
-      std::ranges::copy(encode(text.substr(cut)), std::back_inserter(ids));
-      if (ids != encode(text)) FAIL(json_quote(text), " cut at ", cut);
-      cuts += cut > 0 ? 1 : 0;
-    }
-    CHECK(cuts > 5000);
-  };
-  const Bpe bpe = Bpe::load(folder.path());
-  check(bpe, [&](const std::string& text) { return bpe.encode(text); });
-  const WordPiece pieces({"[UNK]", "[CLS]", "[SEP]", "a", "##a", "s", "##s", "l", "##l", "1", "##1"}, {}, "");
-  check(pieces, [&](const std::string& text) {
-    Ids ids;
-    for (const Token& token : pieces.encode(text)) ids.push_back(token.id);
-    return ids;
-  });
-}
-
 TEST_CASE("the format is told from the content, and prose stays prose") {
   CHECK(read_one(R"( {"a": [1, {"text": "no"}, -2.5e3, null], "text": "x\t\"\u00e9\ud83d\ude00\/"} )"
                  "\r\n\n\xEF\xBB\xBF"
@@ -230,6 +114,38 @@ TEST_CASE("the format is told from the content, and prose stays prose") {
   CHECK(read_one("{\"text\": \"a\"}\r{\"text\": \"b\"}\r") == "a|b");
   CHECK(read_one("a\0b and so on"s) == "a\0b and so on"s);
   CHECK(read_one("\xFE\xFF\0a\xD8\x3D\0b\0\r\0\n\0"s) == "a\uFFFDb\n\uFFFD");
+}
+
+TEST_CASE("WikiExtractor's entities are decoded, once, and no other text's") {
+  const std::string escaped = "AT&amp;T &lt;b&gt; &amp;lt; &#233;&#x4E2D; R&D; &#0; &#xD800; &nbsp; &am";
+  const std::string plain = "AT&T <b> &lt; \u00E9\u4E2D R&D; &#0; &#xD800; &nbsp; &am";
+  CHECK(read_one("<doc id=\"1\">" + escaped + "</doc><doc id=\"2\">p;</doc>") == plain + "|p;");
+  CHECK(read_one(R"({"id": "1", "revid": "2", "url": "u", "title": "T", "text": ")" + escaped + "\"}") ==
+        plain);
+  CHECK(read_one(R"({"text": ")" + escaped + "\"}") == escaped);
+  CHECK(read_one(escaped) == escaped);
+  // The file is read in windows, which cut some of these in two.
+  CHECK(read_one("<doc id=\"1\">" + repeat("&amp;x ", 40000) + "</doc>") == repeat("&x ", 40000));
+}
+
+TEST_CASE("text in another encoding is refused, and a few broken characters are not") {
+  CHECK_CONTAINS(error_of(repeat("un caf\xE9 cr\xE8me\n", 100)), "file:1: this is the first of 200 places");
+  CHECK(read_one(repeat("caf\xE9 ", 99)) == repeat("caf\uFFFD ", 99));
+  CHECK(read_one(repeat("\u4E2D\u6587\xE4 ", 500)) == repeat("\u4E2D\u6587\uFFFD ", 500));
+}
+
+TEST_CASE_FIXTURE(Fixture,
+                  "a decoder's documents each get the tokenizer's template, and one end token between") {
+  write("a", "x");
+  write("b", "x x");
+  const auto stream = [&](const std::string& config) {
+    const Tokenizer tokenizer = test::wordpiece_of({"[UNK]", "[CLS]", "[SEP]", "x", "<end>"}, config);
+    const Corpus corpus = Corpus::open(Split::kTrain, test::files_of(options.train, kCorpusFormat), tokenizer,
+                                       decoder_documents(tokenizer), options, {}, {});
+    return corpus.tokens(0, corpus.size());
+  };
+  CHECK(stream("{}") == Ids{1, 3, 2, 1, 3, 3, 2});
+  CHECK(stream(R"({"eos_token": "<end>"})") == Ids{1, 3, 2, 4, 1, 3, 3, 2});
 }
 
 TEST_CASE_FIXTURE(Fixture, "documents without text get no separator") {
@@ -306,9 +222,9 @@ TEST_CASE_FIXTURE(Fixture, "a folder is read in order of name, less what is not 
 
 TEST_CASE_FIXTURE(Fixture, "a folder's held-out files are not trained on") {
   for (const char* name : {"wiki.train.tokens", "train/0", "wiki.test.tokens", "contest"}) write(name, name);
-  CHECK(read(Split::kTrain) == "train/0|wiki.train.tokens");
+  CHECK(read(Split::kTrain) == "contest|train/0|wiki.train.tokens");
   CHECK(read(Split::kEval) == "wiki.test.tokens");
-  write("c4-validation.00", "valid");
+  write("wiki.validation.00", "valid");
   CHECK(read(Split::kEval) == "valid");
   for (const char* name : {"b1", "b2", "b3", "b4"}) write(name, name);
   CHECK(read(Split::kTrain) == "b1|b2|b3|b4|contest|train/0|wiki.train.tokens");
@@ -316,13 +232,13 @@ TEST_CASE_FIXTURE(Fixture, "a folder's held-out files are not trained on") {
 
 TEST_CASE("missing WikiText comes with the command that fetches it") {
   const auto error = [](const std::string& path) {
-    return input_error_of([&] { check_corpus_sources(std::vector{path}, Split::kEval); });
+    return input_error_of([&] { test::files_of({path}, kCorpusFormat, Split::kEval); });
   };
   CHECK_CONTAINS(error("/no such/wikitext-103"),
                  "`scripts/download wikitext103 --dir '/no such/wikitext-103'`");
   CHECK_CONTAINS(error("nowhere/wiki.valid.tokens"), "`scripts/download wikitext2 --dir nowhere`");
   CHECK_CONTAINS(error("nowhere"), "data.eval: nowhere does not exist; correct the path");
-  CHECK_NOTHROW(check_corpus_sources(std::vector{"synthetic"s}, Split::kTrain));
+  CHECK(test::files_of({"synthetic"}, kCorpusFormat).empty());
 }
 
 TEST_CASE_FIXTURE(Fixture, "the cache follows the content, and not the paths or the sample length") {
@@ -337,7 +253,7 @@ TEST_CASE_FIXTURE(Fixture, "the cache follows the content, and not the paths or 
              .cache_dir = scratch.path() / "moved cache",
              .require_cache = true};
   CHECK_FALSE(open().cache().built);
-  CHECK(open().cache().key == first.key);
+  CHECK(open().cache().file.filename() == first.file.filename());
 
   scratch.write("moved/a", "on");
   scratch.write("moved/b", "etwo");
@@ -345,8 +261,29 @@ TEST_CASE_FIXTURE(Fixture, "the cache follows the content, and not the paths or 
   CHECK_CONTAINS(error(), "`prepare it`");
   CHECK(open(CacheUse::kPrepare).cache().built);
   CHECK(read() == "on|etwo");
-  CHECK_CONTAINS(input_error_of([&] { Corpus::open(Split::kTrain, synthetic_tokenizer(), options, {}, {}); }),
-                 "no cache");
+  CHECK_CONTAINS(input_error_of([&] { static_cast<void>(open_with(synthetic_tokenizer())); }), "no cache");
+}
+
+TEST_CASE_FIXTURE(Fixture,
+                  "gzipping a corpus keeps its cache, and no way of saving it changes its fingerprint") {
+  const std::string text = repeat("some words\n", 300000);
+  for (const std::optional<std::int64_t> cap : {std::optional<std::int64_t>(), {100}}) {
+    write("a", text);
+    const Corpus plain = open(CacheUse::kRun, cap);
+    write("a", gzip(text));
+    CHECK(open(CacheUse::kRun, cap).cache().file == plain.cache().file);
+    write("a", "\xEF\xBB\xBF" + repeat("some words\r\n", 300000));
+    CHECK(open(CacheUse::kRun, cap).fingerprint() == plain.fingerprint());
+    write("a", "S" + text.substr(1));
+    CHECK(open(CacheUse::kRun, cap).fingerprint() != plain.fingerprint());
+  }
+}
+
+TEST_CASE_FIXTURE(Fixture, "a name that changes how a file is read changes its cache") {
+  write("x.txt", "\xEF\xBB\xBF\xEF\xBB\xBF{\"text\": \"one\"}");
+  CHECK(read() == "\xEF\xBB\xBF{\"text\": \"one\"}");
+  fs::rename(scratch.path() / "data/x.txt", scratch.path() / "data/x.jsonl");
+  CHECK(read() == "one");
 }
 
 TEST_CASE_FIXTURE(Fixture, "a damaged cache is built again, and damage under a running job is noticed") {
@@ -374,6 +311,8 @@ TEST_CASE_FIXTURE(Fixture, "a damaged cache is built again, and damage under a r
   flip(file, 5000);
   CHECK(corpus.tokens(0, 4) == Ids{'s', 'o', 'm', 'e'});
   CHECK_CONTAINS(input_error_of([&] { static_cast<void>(corpus.tokens(2000, 100)); }), "is damaged");
+  fs::resize_file(file, 0);
+  CHECK_CONTAINS(input_error_of([&] { static_cast<void>(corpus.tokens(0, 4)); }), "cut short while in use");
 }
 
 TEST_CASE_FIXTURE(Fixture, "inspecting leaves nothing, and an unwritable cache stops only prepare") {
@@ -431,14 +370,14 @@ TEST_CASE_FIXTURE(Fixture, "a word of a mebibyte is tokenised whole, and an endl
   // Each part becomes its length in units of 1,024 bytes.
   const Encoder measure{
       .encode = [](std::string_view text) { return Ids(text.empty() ? 0 : 1, text.size() / 1024); },
-      .last_cut = [](std::string_view text) { return Bpe::bytes_only().last_cut(text); },
+      .last_cut = [](std::string_view text) { return byte_tokenizer().last_cut(text); },
       .vocabulary_size = 1 << 20};
   const auto parts_of = [&](std::size_t kibibytes) {
     write("a", repeat(repeat("a", 1024), kibibytes));
-    const WriteTokens build = [&](Destination destination) {
-      TokenWriter writer(std::move(destination), 0, measure.vocabulary_size);
-      writer.finish(tokenise_files(list_corpus_files(options.train, Split::kTrain), Split::kTrain, measure,
-                                   100, writer));
+    const WriteCache build = [&](const Destination& destination) {
+      TokenWriter writer(destination, 0, measure.vocabulary_size);
+      writer.finish(
+          tokenise_files(test::files_of(options.train, kCorpusFormat), Split::kTrain, measure, 100, writer));
     };
     const auto file = tokens_in_memory(0, build).file;
     return file->tokens(0, file->size());
@@ -453,7 +392,7 @@ TEST_CASE_FIXTURE(Fixture, "ids beyond 16 bits survive the cache") {
   std::vector<std::string> vocabulary{"[UNK]", "[CLS]", "[SEP]"};
   while (vocabulary.size() < 65537) vocabulary.push_back(std::to_string(vocabulary.size()));
   write("a", repeat("65536 65535 3 ", 1000));
-  const Corpus corpus = Corpus::open(Split::kTrain, WordPiece(vocabulary, {}, ""), options, {}, std::nullopt);
+  const Corpus corpus = open_with(test::wordpiece_of(vocabulary));
   CHECK(corpus.size() == 3000);
   CHECK(corpus.tokens(1020, 4) == Ids{65536, 65535, 3, 65536});
 }
@@ -465,8 +404,8 @@ TEST_CASE_FIXTURE(Fixture, "the synthetic stories need no files, and those of ev
   for (const std::string& story : synthetic_stories(Split::kEval))
     CHECK_FALSE(test::contains(training, "|" + story + "|"));
   CHECK(read(Split::kEval).starts_with(synthetic_stories(Split::kEval).front() + "|"));
-  const WordPiece tokenizer = synthetic_tokenizer();
-  const Corpus corpus = Corpus::open(Split::kTrain, tokenizer, options, {}, std::nullopt);
+  const Tokenizer tokenizer = synthetic_tokenizer();
+  const Corpus corpus = open_with(tokenizer);
   CHECK(std::ranges::count(corpus.tokens(0, corpus.size()), *tokenizer.id_of("[UNK]")) == 0);
   CHECK(corpus.document_count() == 4000);
   CHECK_FALSE(fs::exists(options.cache_dir));
@@ -482,12 +421,12 @@ TEST_CASE("masking chooses an exact number of the eligible positions") {
     CHECK(std::ranges::count(sample.targets, 1) == expected);
     CHECK(std::ranges::count(sample.targets, -1) == std::ssize(ids) - expected);
   }
-  const WordPiece without({"[UNK]", "[CLS]", "[SEP]"}, {}, "");
+  const Tokenizer without = test::wordpiece_of({"[UNK]", "[CLS]", "[SEP]"});
   CHECK_CONTAINS(input_error_of([&] { Masker(without, 0.15); }), "no [MASK]");
 }
 
 TEST_CASE("masking follows BERT's shares, evenly over positions, and depends on the key alone") {
-  const WordPiece tokenizer = synthetic_tokenizer();
+  const Tokenizer tokenizer = synthetic_tokenizer();
   const Masker masker(tokenizer, 0.25);
   Ids ids(40);
   std::iota(ids.begin(), ids.end(), 5);

@@ -110,7 +110,7 @@ def test_a_tokenizer_that_does_not_fit_the_weights_is_refused(dstrain, real_data
         return dstrain.attempt(job, base=TINY_GPT)
 
     attempt("gpt2").assert_error(2, "50257 tokens", '"vocab_size" of 257', "data.tokenizer")
-    attempt("bert-base-uncased").assert_error(2, "bert-base-uncased", "WordPiece")
+    attempt("bert-base-uncased").assert_error(2, "30522 tokens", "data.tokenizer")
 
 
 def test_an_empty_corpus_is_refused(dstrain):

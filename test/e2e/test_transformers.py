@@ -146,16 +146,14 @@ def test_old_names_load_from_the_hub_cache_and_the_log_lists_what_did_not(dstrai
         .replace("LayerNorm.weight", "LayerNorm.gamma")
         .replace("LayerNorm.bias", "LayerNorm.beta"): weight.half()
         for name, weight in model.state_dict().items()
-        if not name.startswith(("qa_outputs", "bert.encoder.layer.1.output.dense.bias"))
+        if not name.startswith("qa_outputs")
     }
     save_file(old | {"pooler.dense.bias": torch.zeros(48)}, folder / "model.safetensors")
     run = dstrain.train({"model.pretrained": "someone/old-bert"}, base=SYNTHETIC)
     name = "bert.encoder.layer.0.output.LayerNorm.weight"
     assert np.array_equal(run.weights[name], model.state_dict()[name].half().float().numpy())
     assert "unused in the weights: pooler.dense.bias" in run.stdout
-    assert "warning: missing from the weights" in run.stderr
-    assert "bert.encoder.layer.1.output.dense.bias" in run.stderr
-    assert "qa_outputs" in run.stderr
+    assert "newly initialised: qa_outputs" in run.stdout
     refusal = dstrain.run(
         "eval", settings=SYNTHETIC | {"model.pretrained": "someone/old-bert", "data.eval": "synthetic"}
     )
@@ -189,7 +187,7 @@ def test_bad_weights_are_refused_with_the_file_and_the_place(dstrain, squad):
     refused("start", "safetensors")
 
 
-def test_bare_weights_take_another_tokenizer_and_must_still_be_the_configs_model(dstrain):
+def test_bare_weights_need_a_tokenizer_and_must_still_be_the_configs_model(dstrain):
     random_bert(dstrain.folder / "start", tokenizer=None)
     (dstrain.folder / "start" / "config.json").unlink()
     job = {
@@ -199,12 +197,15 @@ def test_bare_weights_take_another_tokenizer_and_must_still_be_the_configs_model
         "model.heads": 3,
         "model.ffn": 80,
     }
+    dstrain.attempt(job, base=SYNTHETIC).assert_error(2, "has no tokenizer", "data.tokenizer")
     # Without a config.json the vocabulary's size is the tokenizer's, so the weights must have that too.
-    dstrain.attempt(job, base=SYNTHETIC).assert_error(2, "has no tokenizer", "word_embeddings")
+    (dstrain.folder / "start" / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\n")
+    dstrain.attempt(job, base=SYNTHETIC).assert_error(2, "word_embeddings")
     (dstrain.folder / "start" / "vocab.txt").write_text(
         "\n".join(["[UNK]", "[CLS]", "[SEP]", *map(str, range(30519))])
     )
     dstrain.train(job, base=SYNTHETIC)
+    dstrain.attempt(job, {"model.heads": None}, base=SYNTHETIC).assert_error(2, "config.json", "model.heads")
     dstrain.attempt(job, {"model.layers": 1}, base=SYNTHETIC).assert_error(2, "layer.1", "model.layers")
     dstrain.attempt(job, {"model.pre_layer_norm": True}, base=SYNTHETIC).assert_error(
         2, "model.pre_layer_norm"

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "data/bpe.h"
 #include "data/cifar.h"
 #include "data/documents.h"
 #include "data/squad_dataset.h"
@@ -63,6 +63,7 @@ std::vector<std::string> text_seeds() {
 /// A record that nlohmann/json reads must give the same text.
 void run_json_lines(std::string_view input) {
   const std::vector<std::string> documents = documents_in(as_file(input, "corpus.jsonl"));
+  if (input.find("revid") != std::string_view::npos) return;  // WikiExtractor's entities are decoded.
   const bool repeats_key = input.find("\"text\"") != input.rfind("\"text\"");
   // The library takes a NUL for the end.
   if (repeats_key || input.find('\0') != std::string_view::npos) return;
@@ -73,12 +74,13 @@ void run_json_lines(std::string_view input) {
 
 std::vector<std::string> json_lines_seeds() {
   return {R"({"id": -1.5e3, "meta": {"a": [true, null, "x"]}, "text": "a\n\"\u00e9\ud83d\ude00"})",
+          R"({"revid": "1", "text": "a &amp; b &#xE9; &"})",
           "{\"text\": \"\\ud83d\", \"score\": NaN}\r\n\n{\"text\": null}\n"};
 }
 
 /// A data file, then predictions for it.
 void run_squad(std::string_view input) {
-  static const WordPiece kTokenizer = synthetic_tokenizer();
+  static const Tokenizer kTokenizer = synthetic_tokenizer();
   constexpr int kLength = 16;
   const std::vector<std::string_view> parts = parts_of(input, 2);
   const Split split = parts[1].empty() ? Split::kTrain : Split::kEval;
@@ -107,51 +109,51 @@ std::vector<std::string> squad_seeds() {
 }
 
 /// A corpus is tokenised in pieces, so a cut must change no id.
-template <class Tokenizer, class Ids>
-void check_tokens(const Tokenizer& tokenizer, std::string_view bytes, const Ids& ids_of) {
+void check_tokens(const Tokenizer& tokenizer, std::string_view bytes) {
   const std::string text = decode_text(std::string(bytes), "text");
-  const std::vector<std::int32_t> whole = ids_of(text);
-  DS_ASSERT(std::ranges::all_of(
-      whole, [&](std::int32_t id) { return 0 <= id && id < tokenizer.vocabulary_size(); }));
+  for (const tokenizer::Token& token : tokenizer.encode(text)) {
+    DS_ASSERT(0 <= token.id && token.id < tokenizer.vocabulary_size());
+    DS_ASSERT(0 <= token.begin && token.begin <= token.end && token.end <= std::ssize(text));
+  }
   const std::size_t cut = tokenizer.last_cut(text);
-  std::vector<std::int32_t> pieces = ids_of(text.substr(0, cut));
-  std::ranges::copy(ids_of(text.substr(cut)), std::back_inserter(pieces));
-  DS_ASSERT(pieces == whole);
+  std::vector<std::int32_t> pieces = tokenizer.ids_of(text.substr(0, cut));
+  std::ranges::copy(tokenizer.ids_of(text.substr(cut)), std::back_inserter(pieces));
+  DS_ASSERT(pieces == tokenizer.ids_of(text));
 }
 
 void run_wordpiece(std::string_view input) {
-  const WordPiece tokenizer =
-      WordPiece::load(as_folder(input, {"text", "vocab.txt", "tokenizer_config.json", "tokenizer.json"}));
-  check_tokens(tokenizer, parts_of(input, 1)[0], [&](const std::string& text) {
-    std::vector<std::int32_t> ids;
-    for (const Token& token : tokenizer.encode(text)) {
-      DS_ASSERT(0 <= token.begin && token.begin <= token.end && token.end <= std::ssize(text));
-      ids.push_back(token.id);
-    }
-    return ids;
-  });
+  check_tokens(Tokenizer::load(as_folder(input, {"text", "vocab.txt", "tokenizer_config.json",
+                                                 "tokenizer.json", "special_tokens_map.json"})),
+               parts_of(input, 1)[0]);
 }
 
 std::vector<std::string> wordpiece_seeds() {
   return {
       joined({kSentence, "[PAD]\n[UNK]\n[CLS]\n[SEP]\r\nit\n'\ns\ncafe\n##s\n\u4e2d\n",
               R"({"do_lower_case": true, "strip_accents": null})"}),
-      joined(
-          {kSentence, "",
-           R"({"tokenize_chinese_chars": false, "added_tokens_decoder": {"1": {"content": "x"}}})",
-           R"({"added_tokens": [], "model": {"type": "WordPiece", "vocab": {"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "It": 3}}})"})};
+      joined({kSentence, "",
+              R"({"tokenize_chinese_chars": false, "added_tokens_decoder": {"1": {"content": "x"}}})",
+              R"({"added_tokens": [{"content": "caf\u00e9s,", "lstrip": true, "single_word": true}],
+               "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}, {"type": "Lowercase"}]},
+               "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Whitespace"}, {"type": "Digits"}]},
+               "post_processor": {"type": "TemplateProcessing", "special_tokens": {"s": {"ids": [2]}},
+                 "single": [{"Sequence": {"id": "A", "type_id": 0}}],
+                 "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "s", "type_id": 0}},
+                          {"Sequence": {"id": "B", "type_id": 1}}]},
+               "model": {"type": "WordPiece", "unk_token": "?", "vocab": {"?": 0, "[CLS]": 1, "[SEP]": 2, "it": 5}}})"}),
+      joined({kSentence, "<unk>\n<s>\n</s>\nit\n", "", "",
+              R"({"cls_token": {"content": "<s>", "rstrip": true}, "additional_special_tokens": ["ab"]})"})};
 }
 
 void run_bpe(std::string_view input) {
-  const Bpe tokenizer = Bpe::load(as_folder(input, {"text", "merges.txt", "tokenizer_config.json",
-                                                    "added_tokens.json", "vocab.json", "tokenizer.json"}));
-  check_tokens(tokenizer, parts_of(input, 1)[0],
-               [&](const std::string& text) { return tokenizer.encode(text); });
+  check_tokens(Tokenizer::load(as_folder(input, {"text", "merges.txt", "tokenizer_config.json",
+                                                 "added_tokens.json", "vocab.json", "tokenizer.json"})),
+               parts_of(input, 1)[0]);
 }
 
 std::vector<std::string> bpe_seeds() {
   const fs::path& folder = fresh_folder();
-  Bpe::bytes_only().save(folder, /*positions=*/512);
+  byte_tokenizer().save(folder, /*positions=*/512);
   json vocabulary = json::parse(content_of(folder / "vocab.json"));
   vocabulary["ab"] = 257;
   vocabulary["\u0120ab"] = 258;
@@ -164,7 +166,7 @@ std::vector<std::string> bpe_seeds() {
 }
 
 void run_cifar(std::string_view input) {
-  const std::array sources{as_file(input, "data_batch_1.bin").string()};
+  const std::array sources{DataFile{as_file(input, "data_batch_1.bin")}};
   const Images images = read_cifar(sources, Split::kTrain, {});
   DS_ASSERT(std::ssize(images.pixels) == images.size() * Images::kBytes &&
             std::ranges::max(images.labels) < Images::kClasses);
@@ -181,14 +183,15 @@ constexpr std::string_view kCacheName = "squad-0000000000000001.cache";
 /// The records within the tables are not examined: a checksum vouches for them.
 void run_table_cache(std::string_view input) {
   const config::Data options{.cache_dir = as_file(input, kCacheName).parent_path(), .require_cache = true};
-  for (const auto table : open_cache("squad", kKey, options, {}, {}).tables) std::ignore = hash_bytes(table);
+  for (const auto table : open_table_cache("squad", kKey, options, {}, {}).tables)
+    std::ignore = hash_bytes(table);
 }
 
 std::vector<std::string> table_cache_seeds() {
   const config::Data options{.cache_dir = fresh_folder()};
   const auto bytes = std::as_bytes(std::span(kSentence));
-  open_cache("squad", kKey, options, {},
-             [&] { return CachedTables{.tables = {bytes, bytes.first(0), bytes.first(8)}}; });
+  open_table_cache("squad", kKey, options, {},
+                   [&] { return CachedTables{.tables = {bytes, bytes.first(0), bytes.first(8)}}; });
   return {content_of(options.cache_dir / kCacheName)};
 }
 
@@ -209,12 +212,12 @@ std::vector<std::string> token_cache_seeds() {
   std::vector<std::string> seeds;
   for (const std::int64_t vocabulary_size : {100, 100'000}) {
     const config::Data options{.cache_dir = fresh_folder()};
-    const CachedTokens tokens =
-        open_token_cache(kKey, options, {}, {options.cache_dir, CacheUse::kInspect}, [&](Destination file) {
-          TokenWriter writer(std::move(file), kKey, vocabulary_size);
-          writer.append(std::vector<std::int32_t>(50, 7));
-          writer.finish({});
-        });
+    const CachedTokens tokens = open_token_cache(kKey, options, {}, {options.cache_dir, CacheUse::kInspect},
+                                                 [&](const Destination& file) {
+                                                   TokenWriter writer(file, kKey, vocabulary_size);
+                                                   writer.append(std::vector<std::int32_t>(50, 7));
+                                                   writer.finish({});
+                                                 });
     seeds.push_back(content_of(tokens.status.file));
   }
   return seeds;

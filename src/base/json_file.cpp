@@ -1,4 +1,4 @@
-#include "data/json_file.h"
+#include "base/json_file.h"
 
 #include <charconv>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace dstrain::data {
+namespace dstrain {
 namespace {
 
 using nlohmann::json;
@@ -126,6 +126,12 @@ std::vector<std::pair<std::string, JsonNode>> JsonNode::members() const {
   return nodes;
 }
 
+bool JsonNode::is_text() const { return value_->is_string(); }
+
+bool JsonNode::is_list() const { return value_->is_array(); }
+
+bool JsonNode::is_object() const { return value_->is_object(); }
+
 const std::string& JsonNode::text() const {
   require(value_->is_string(), "a string");
   return value_->get_ref<const std::string&>();
@@ -154,6 +160,11 @@ bool JsonNode::boolean() const {
   return value_->get<bool>();
 }
 
+bool JsonNode::flag(std::string_view key, bool otherwise) const {
+  const std::optional<JsonNode> value = find(key);
+  return value ? value->boolean() : otherwise;
+}
+
 std::string JsonNode::place() const {
   return fmt::format("{}: {}", document_->source, path_.empty() ? "the top level" : path_);
 }
@@ -171,4 +182,4 @@ std::string json_quote(std::string_view text) {
   return json(text).dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
-}  // namespace dstrain::data
+}  // namespace dstrain

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace dstrain::data {
+namespace dstrain {
 
 /// A value in a JSON file that knows its place. Asking it for what it is not throws InputError, such as
 /// "train.json: data[3].paragraphs is a string, where a list is needed".
@@ -25,11 +25,17 @@ class JsonNode {
   [[nodiscard]] std::vector<JsonNode> elements() const;
   [[nodiscard]] std::vector<std::pair<std::string, JsonNode>> members() const;
 
+  [[nodiscard]] bool is_text() const;
+  [[nodiscard]] bool is_list() const;
+  [[nodiscard]] bool is_object() const;
+
   [[nodiscard]] const std::string& text() const;
   /// A string as it is, or a number as JSON writes it.
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::int64_t integer() const;
   [[nodiscard]] bool boolean() const;
+  /// The member `key` of an object, or `otherwise` if it is absent or null.
+  [[nodiscard]] bool flag(std::string_view key, bool otherwise) const;
 
   /// "train.json: data[3].paragraphs".
   [[nodiscard]] std::string place() const;
@@ -49,4 +55,4 @@ class JsonNode {
 /// `text` as a JSON string, quotes included.
 std::string json_quote(std::string_view text);
 
-}  // namespace dstrain::data
+}  // namespace dstrain

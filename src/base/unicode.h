@@ -8,7 +8,7 @@
 #include <string_view>
 
 /// The few operations on code points that tokenising and scoring share.
-namespace dstrain::data {
+namespace dstrain {
 
 using CodePoint = utf8proc_int32_t;
 
@@ -56,4 +56,4 @@ void for_lower_case(CodePoint c, const Emit& emit) {
   if (c == kDottedCapitalI) emit(kCombiningDot);
 }
 
-}  // namespace dstrain::data
+}  // namespace dstrain

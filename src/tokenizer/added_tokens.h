@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json_file.h"
+#include "tokenizer/index_map.h"
+#include "tokenizer/piece.h"
+#include "tokenizer/token.h"
+
+namespace dstrain::tokenizer {
+
+/// A token that stands for itself wherever a text spells it out.
+struct AddedToken {
+  static constexpr std::size_t kMaxBytes = 1024;
+
+  /// From its content, or from an object with that and its options. Throws InputError.
+  static AddedToken read(const JsonNode& description, bool special_by_default);
+
+  std::string content;
+  bool is_special = false;
+  bool is_normalized = false;  ///< It is looked for in the normalised text, and not in the original.
+  bool is_single_word = false;
+  bool strips_left = false;  ///< It takes the white space before it.
+  bool strips_right = false;
+  std::int32_t id = 0;
+};
+
+/// Finds added tokens in a text: the leftmost first, and of those the longest.
+class AddedTokenFinder {
+ public:
+  AddedTokenFinder() = default;
+  /// Each token's content is as the text will spell it.
+  explicit AddedTokenFinder(std::vector<AddedToken> tokens);
+
+  /// Appends each added token to `tokens`, and hands on each piece between them, in the order of the text.
+  void split(const Piece& piece, std::vector<Token>& tokens, const TakePiece& take_rest) const;
+
+  /// The bytes of the longest token; 0 if there is none.
+  [[nodiscard]] std::size_t longest() const { return longest_; }
+  /// Whether a cut between `left` and `right` may change what is found, whatever follows `right`. The last
+  /// character before the cut is not white space.
+  [[nodiscard]] bool may_reach_across(std::string_view left, std::string_view right) const;
+
+ private:
+  /// A node of the trie of the tokens' bytes. 0 is the root.
+  using Node = std::int32_t;
+
+  [[nodiscard]] Node child_of(Node node, char byte) const {
+    return children_.find(IndexMap::pair_of(node, static_cast<std::uint8_t>(byte)));
+  }
+  [[nodiscard]] const AddedToken* longest_at_start_of(std::string_view text) const;
+
+  std::vector<AddedToken> tokens_;
+  IndexMap children_;
+  std::vector<std::int32_t> endings_{IndexMap::kAbsent};  ///< For each node, the token that ends there.
+  std::array<bool, 256> is_first_byte_{};
+  std::size_t longest_ = 0;
+  bool heeds_neighbours_ = false;  ///< Whether any token looks at the text around it.
+};
+
+}  // namespace dstrain::tokenizer

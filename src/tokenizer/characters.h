@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/unicode.h"
+
+/// Classes of characters, as the `tokenizers` library has them.
+namespace dstrain::tokenizer {
+
+/// Both ends are included.
+struct CharacterRange {
+  CodePoint first, last;
+};
+
+/// Every `step`th character of the range has its lower case `shift` code points on.
+struct CaseRange {
+  CodePoint first, last, step, shift;
+};
+
+enum class CharacterClass : std::uint8_t {
+  kControl,  ///< Control, format and private-use characters, and U+FFFD: what BERT removes.
+  kNonspacingMark,
+  kMark,
+  kNormalizable,  ///< It has a decomposition, or a combining class.
+  kPunctuation,   ///< With ASCII's symbols.
+  kLetter,        ///< \p{L}
+  kNumber,        ///< \p{N}
+  kDigit,         ///< What the Digits pre-tokenizer splits off.
+  kWord,          ///< \w
+  kSpace,         ///< \s
+  kIdeograph,     ///< The CJK ideographs that BERT makes words of.
+};
+
+bool belongs_to(CharacterClass wanted, CodePoint c);
+
+inline bool is_space(CodePoint c) { return belongs_to(CharacterClass::kSpace, c); }
+
+/// The first code point of the lower case of `c`.
+CodePoint lower_case_of(CodePoint c);
+
+/// The printable character that stands for `byte` in a byte-level vocabulary.
+std::string spell_byte(std::uint8_t byte);
+
+/// The bytes that a token of a byte-level vocabulary stands for. None if it has a character that is no
+/// byte's.
+std::optional<std::string> bytes_spelt_by(std::string_view token);
+
+}  // namespace dstrain::tokenizer

@@ -1,0 +1,81 @@
+#include "tokenizer/files.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace dstrain::tokenizer {
+namespace {
+
+constexpr std::int64_t kMaxFileBytes = std::int64_t{64} << 20U;
+constexpr std::string_view kConfigFile = "tokenizer_config.json";
+constexpr std::string_view kAdvice = "it should be as Transformers saves it";
+
+/// What Transformers reads from a tokenizer's folder.
+constexpr std::string_view kNames[] = {"tokenizer.json",
+                                       kConfigFile,
+                                       "vocab.txt",
+                                       "vocab.json",
+                                       "merges.txt",
+                                       "tokenizer.model",
+                                       "special_tokens_map.json",
+                                       "added_tokens.json",
+                                       "chat_template.jinja",
+                                       "chat_template.json"};
+
+/// A broken link in the Hugging Face cache counts, so that it is reported and not passed over.
+bool is_present(const fs::path& path) {
+  std::error_code absent;
+  if (fs::is_other(path, absent))
+    throw InputError("{} is a pipe or a device; save it to a file", path.string());
+  return fs::exists(fs::symlink_status(path, absent));
+}
+
+}  // namespace
+
+Files::Files(fs::path folder) : folder_(std::move(folder)) {
+  for (const std::string_view name : kNames) {
+    if (is_present(folder_ / name)) contents_.emplace(name, read_file(folder_ / name, kMaxFileBytes));
+  }
+  if (const fs::path config = folder_ / "config.json"; is_present(config))
+    model_config_ =
+        JsonNode::parse(read_text_file(config, kMaxFileBytes), config.string(), std::string(kAdvice));
+}
+
+std::string Files::text(std::string_view name) const {
+  DS_ASSERT(has(name));
+  return decode_text(contents_.find(name)->second, path_of(name));
+}
+
+std::optional<JsonNode> Files::json(std::string_view name) const {
+  if (!has(name)) return std::nullopt;
+  return JsonNode::parse(text(name), path_of(name), std::string(kAdvice));
+}
+
+std::vector<std::string> Files::lines(std::string_view name) const {
+  const std::string whole = text(name);
+  const char line_end = whole.find('\n') == std::string::npos ? '\r' : '\n';
+  std::vector<std::string> lines;
+  for (std::size_t begin = 0; begin < whole.size();) {
+    const std::size_t end = std::min(whole.find(line_end, begin), whole.size());
+    std::string& line = lines.emplace_back(whole, begin, end - begin);
+    line.erase(line.find_last_not_of(" \t\r") + 1);
+    begin = end + 1;
+  }
+  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  return lines;
+}
+
+void Files::save(const fs::path& folder, const Contents& settings) const {
+  for (const auto& [name, content] : contents_) {
+    if (name != kConfigFile || settings.empty()) write_file_atomically(folder / name, content);
+  }
+  if (settings.empty()) return;
+  auto config = nlohmann::ordered_json::parse(has(kConfigFile) ? text(kConfigFile) : "{}");
+  for (const auto& [key, value] : settings) config[key] = nlohmann::ordered_json::parse(value);
+  write_file_atomically(folder / kConfigFile, config.dump(2) + "\n");
+}
+
+}  // namespace dstrain::tokenizer

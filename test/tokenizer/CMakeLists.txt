@@ -1,0 +1,1 @@
+dstrain_test(tokenizer SOURCES tokenizer_test.cpp USES dstrain_tokenizer)
