@@ -45,9 +45,12 @@ class Ballot {
   [[nodiscard]] bool must_save() const { return must_save_; }
   /// Every vote that was cast so far must have been counted.
   void note_save() { must_save_ = false; }
+  /// While a stop could save nothing, a time limit would only make launch after launch start again.
+  void mind_time_limits(bool minds) { minds_time_ = minds; }
 
   /// Why this rank wants to stop, if it does. The last save may have to wait for the one before.
-  [[nodiscard]] const std::string& own_reason() {
+  [[nodiscard]] std::string own_reason() {
+    if (!minds_time_) return StopWatch::signal();
     return stop_watch_.reason(2 * saver_.seconds() + (delay_ + 2) * step_s_.value_or(0));
   }
 
@@ -59,6 +62,7 @@ class Ballot {
   Saver& saver_;
   double delay_;
   std::optional<double> step_s_;
+  bool minds_time_ = true;
   bool must_stop_ = false;
   bool must_save_ = false;
 };

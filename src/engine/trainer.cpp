@@ -159,6 +159,7 @@ class Trainer {
     if (plan.labels == 0) log::warn("step {} has no labelled token, so its loss is 0", step);
     samples_ += std::ssize(plan.samples);
     tokens_ += plan.tokens;
+    if (ballot_) ballot_->mind_time_limits(!is_replacing_ || has_trained());
     const fp16::Votes votes = ballot_ ? ballot_->vote() : fp16::Votes{};
     tripwire_.pass(Point::kStep, step);
     pending_.push_back({loaded_.engine().step(plan, is_faulty_rank, votes),
@@ -230,6 +231,13 @@ class Trainer {
     }
   }
 
+  /// Whether an update has moved the weights, or else the config asks for no more than it has had.
+  [[nodiscard]] bool has_trained() const {
+    const bool is_as_asked =
+        config_.schedule.max_lr == 0 || state_.attempted == config_.train.stop_after_step;
+    return highest_rate_ > 0 || (state_.applied > 0 && is_as_asked);
+  }
+
   /// Whether the weights give sound outputs for the last step's samples.
   [[nodiscard]] bool weights_work() {
     return state_.attempted > 0 && losses_.blown_up_in_a_row() == 0 &&
@@ -239,7 +247,7 @@ class Trainer {
   /// A run that is replacing another saves nothing until it has trained.
   void save() {
     ballot_->note_save();
-    if (is_replacing_ && (state_.applied == 0 || !weights_work())) return;
+    if (is_replacing_ && (!has_trained() || !weights_work())) return;
     const auto began = std::chrono::steady_clock::now();
     refuse_drifted_replicas();
     saver_->begin(run_state());

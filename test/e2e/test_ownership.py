@@ -109,6 +109,15 @@ def test_a_run_stays_whole_until_the_one_that_overwrites_it_has_trained(dstrain,
     assert "resuming" not in dstrain.train(JOB, OTHER).stdout
 
 
+def test_an_overwriting_run_has_not_trained_while_its_rate_is_0(dstrain, finished):
+    job = JOB | OTHER | {"scheduler.type": "WarmupLR", "train.max_steps": 9, "train.save_every": 1}
+    before = results_of(finished)
+    assert dstrain.attempt(job, signal_at("step", 1, "SIGTERM")).status == 75
+    assert results_of(finished) == before
+    limited = dstrain.attempt(job, {"train.time_limit_s": 1e-3})
+    assert (limited.status, limited.series("lr")[:2], limited.summary["steps"]) == (75, [0, 0], 4)
+
+
 def test_what_a_run_was_told_to_keep_stays_until_it_is_told_otherwise(dstrain):
     job = JOB | {"train.max_steps": 12, "data.eval": False}
     dstrain.train(job, {"train.stop_after_step": 4, "train.save_every": 2, "train.keep_last": 0})
