@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
 
 #include "base/hash.h"
 #include "base/log.h"
@@ -49,6 +50,15 @@ class Search {
 
   /// The first of this config's names that no run has.
   [[nodiscard]] const fs::path& free_folder() const { return named_.back(); }
+
+  /// The last run that this very config began, whatever its inputs held then.
+  [[nodiscard]] std::optional<fs::path> namesake() const {
+    for (const fs::path& folder : std::views::reverse(named_)) {
+      const std::optional<Found> run = run_in(folder);
+      if (run && run->identity.settings == wanted_.settings && has_length(*run)) return folder;
+    }
+    return std::nullopt;
+  }
 
   /// The runs that have the wanted settings and weights, at any length and on any data. Newest first.
   [[nodiscard]] const std::vector<Found>& relatives() const { return relatives_; }
@@ -188,7 +198,14 @@ Run open_run(const comm::World& world, const config::Settings& settings, const d
       run.job->settings().use_folder(earlier);
       return !run.job->change_of_samples(fingerprint);
     };
-    return search.find(has_samples).value_or(search.free_folder());
+    if (const std::optional<fs::path> found = search.find(has_samples)) return *found;
+    if (const std::optional<fs::path> earlier = search.namesake()) {
+      log::warn(
+          "the training data or the starting weights have changed since {} began, so this is a new run, in "
+          "{}",
+          earlier->string(), search.free_folder().string());
+    }
+    return search.free_folder();
   });
   const config::Config& config = settings.config();
   if (folder != guess && (config.train.init_from || config.model.pretrained) &&

@@ -78,6 +78,7 @@ def test_inputs_are_known_by_their_content_and_by_their_path_once_they_are_gone(
     shutil.copytree(dstrain.folder / "copy", pre)
     dstrain.attempt(job, named).assert_error(2, "the weights of model.pretrained have changed")
     second = new_folder(dstrain, job)
+    assert f"have changed since runs/{first.folder.name} began" in second.stderr
     assert second.series("loss") != first.series("loss")
     shown = json.loads(launch(dstrain, job, arguments=["check", "--json"]).stdout)
     assert shown["train"]["output_dir"] == f"runs/{second.folder.name}"
