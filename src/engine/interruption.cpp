@@ -49,11 +49,12 @@ int open_launchers_stderr() {
 }
 
 /// Safe in a signal handler.
-void say(std::initializer_list<std::string_view> parts) {
+void say(int signal, std::initializer_list<std::string_view> parts) {
   std::array<char, 2 * sizeof(Sentence)> line{};
   char* end = line.data();
   for (const std::string_view part : parts) end = std::ranges::copy(part, end).out;
-  for (const int descriptor : {launchers_stderr.load(), STDERR_FILENO}) {
+  const bool ends_launcher = signal == SIGTERM || signal == SIGINT;
+  for (const int descriptor : {ends_launcher ? launchers_stderr.load() : -1, STDERR_FILENO}) {
     if (write(descriptor, line.data(), end - line.data()) >= 0) return;
   }
 }
@@ -71,8 +72,8 @@ void note(int signal) {
   const bool is_first = noted_signal.exchange(signal) == 0;
   if (signal == SIGINT) handle_with(SIGINT, SIG_DFL);
   if (const Sentence* sentence = sentence_to_say; signal == SIGINT || (is_first && sentence != nullptr)) {
-    say({"\nsaving before stopping. ", sentence != nullptr ? sentence->data() : "",
-         signal == SIGINT ? "Press Ctrl-C again to stop without\n" : "\n"});
+    say(signal, {"\nsaving before stopping. ", sentence != nullptr ? sentence->data() : "",
+                 signal == SIGINT ? "Press Ctrl-C again to stop without\n" : "\n"});
   }
   errno = saved_errno;
 }

@@ -97,20 +97,7 @@ LocalCopy::LocalCopy(const comm::World& world, std::vector<int> remote, const fs
   const std::string lines = world.broadcast(fmt::to_string(fmt::join(names, "\n")));
   while (!remote.empty()) {
     const int keeper = remote.front();
-    world.together([&] {
-      DeferredError error;
-      std::list<AtomicFile> files;
-      if (world.rank() == keeper) error.attempt([&] { scratch_.emplace(comm::World::alone()); });
-      std::istringstream list(lines);
-      for (std::string name; std::getline(list, name);) {
-        if (world.leads())
-          send_file(world, keeper, [&](const Sink& sink) { read_in_pieces(folder / name, sink); }, error);
-        if (world.rank() != keeper) continue;
-        receive_file(world, 0, scratch_ ? scratch_->path() / name : fs::path(), files, error);
-        error.attempt([&] { files.back().commit(); });
-      }
-      error.rethrow();
-    });
+    world.together([&] { copy_to(world, keeper, folder, lines); });
     const fs::path copy = world.all_gather(scratch_ ? scratch_->path().string() : "")[keeper];
     std::error_code absent;
     const bool is_served = std::ranges::count(remote, world.rank()) > 0 && fs::exists(copy, absent);
@@ -118,6 +105,22 @@ LocalCopy::LocalCopy(const comm::World& world, std::vector<int> remote, const fs
     const std::vector<std::string> served = world.all_gather(is_served ? "served" : "");
     std::erase_if(remote, [&](int rank) { return rank == keeper || !served[rank].empty(); });
   }
+}
+
+void LocalCopy::copy_to(const comm::World& world, int keeper, const fs::path& folder,
+                        const std::string& lines) {
+  DeferredError error;
+  std::list<AtomicFile> files;
+  if (world.rank() == keeper) error.attempt([&] { scratch_.emplace(comm::World::alone()); });
+  std::istringstream list(lines);
+  for (std::string name; std::getline(list, name);) {
+    if (world.leads())
+      send_file(world, keeper, [&](const Sink& sink) { read_in_pieces(folder / name, sink); }, error);
+    if (world.rank() != keeper) continue;
+    receive_file(world, 0, scratch_ ? scratch_->path() / name : fs::path(), files, error);
+    error.attempt([&] { files.back().commit(); });
+  }
+  error.rethrow();
 }
 
 }  // namespace dstrain::engine

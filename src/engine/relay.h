@@ -33,6 +33,9 @@ class LocalCopy {
   [[nodiscard]] const fs::path& folder() const { return folder_; }
 
  private:
+  /// `lines` has a name on each.
+  void copy_to(const comm::World& world, int keeper, const fs::path& folder, const std::string& lines);
+
   fs::path folder_;
   std::optional<Scratch> scratch_;
 };

@@ -63,8 +63,8 @@ Course follow(const comm::World& world, const engine::Run& run) {
   const config::Config& config = run.job->config();
   try {
     engine::train(world, run);
-  } catch (const engine::UntrainedError&) {
-    // Its metrics say which steps were skipped.
+  } catch (const engine::UntrainedError& untrained) {
+    log::info("{}", untrained.what());
   }
   return read_course(world, config.train.output_dir, config.debug);
 }
