@@ -73,29 +73,33 @@ std::vector<std::string> spellings_of(const std::string& name, std::string_view 
   return spellings;
 }
 
+/// An empty name matches nothing.
+std::optional<std::string> find_spelling(const std::map<std::string, std::size_t>& stored,
+                                         const std::string& name, std::string_view base_prefix) {
+  if (name.empty()) return std::nullopt;
+  for (const std::string& spelling : spellings_of(name, base_prefix)) {
+    if (stored.contains(spelling)) return spelling;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 PretrainedWeights::PretrainedWeights(const fs::path& folder, std::span<const TensorSpec> wanted,
                                      std::string_view base_prefix) {
   const FileOfTensor stored = open_files(folder);
-  const auto find = [&](const std::string& name) -> std::optional<std::string> {
-    for (const std::string& spelling : spellings_of(name, base_prefix)) {
-      if (stored.contains(spelling)) return spelling;
-    }
-    return std::nullopt;
-  };
+  const auto find = [&](const std::string& name) { return find_spelling(stored, name, base_prefix); };
   std::set<std::string> used;
   for (const TensorSpec& spec : wanted) {
     std::optional<std::string> name = find(spec.name);
-    if (const std::optional<std::string> tied =
-            spec.tied_name.empty() ? std::nullopt : find(spec.tied_name)) {
+    if (const std::optional<std::string> tied = find(spec.tied_name)) {
       if (name) tied_pairs_.emplace_back(Match{stored.at(*name), *name}, Match{stored.at(*tied), *tied});
       name = name.value_or(*tied);
       used.insert(*tied);
     }
-    if (!name && !spec.ancestor.empty()) {
+    if (!name && find(spec.ancestor)) {
       name = find(spec.ancestor);
-      if (name) inherited_.push_back(spec.name);
+      inherited_.push_back(spec.name);
     }
     if (!name) {
       missing_.push_back(spec.name);

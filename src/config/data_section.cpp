@@ -40,7 +40,8 @@ std::optional<std::string> read_tokenizer(Values& values, const Model& model, co
   if (values.given("data.tokenizer") != nullptr) return values.take("data.tokenizer").text;
   const bool is_all_synthetic = is_synthetic(data.train) && (data.eval.empty() || is_synthetic(data.eval));
   const Node* checkpoint = values.given("train.init_from");
-  if (checkpoint != nullptr && !(model.pretrained && values.given("model.pretrained") != nullptr)) {
+  const bool names_weights = model.pretrained && values.given("model.pretrained") != nullptr;
+  if (checkpoint != nullptr && !names_weights) {
     // Version 0.1.0 took the recipe's, and the runs that it began are found by that.
     const Node recipes = model.pretrained   ? Node::of_text(*model.pretrained)
                          : is_all_synthetic ? Node()

@@ -286,6 +286,7 @@ void Job::read_companions(const std::optional<fs::path>& weights, const std::opt
   inputs_.vocabulary_size = task_->vocabulary_size();
   if (task_->tokenizer() == nullptr) return;
   inputs_.token_ids = token_ids_of(*task_->tokenizer());
+  inputs_.tokenizer_class = task_->tokenizer()->implied_class();
   std::error_code absent;
   if (weights && checkpoint::has_content(*weights, checkpoint::Content::kTokenizer)) {
     const bool is_own =

@@ -293,7 +293,7 @@ HubConfig::Draft hub_config_of(const Bert& bert, const ModelInputs& inputs) {
                           {"hidden_dropout_prob", bert.dropout},
                           {"attention_probs_dropout_prob", bert.attention_dropout}},
                          {{"hidden_act", "gelu"}}};
-  inputs.add_token_ids({"pad_token_id"}, draft);
+  inputs.describe_tokenizer({"pad_token_id"}, "BertTokenizer", draft);
   // Transformers sizes the span head by the labels, which are still a classifier's.
   if (bert.task == "squad" && inputs.pretrained && inputs.pretrained->label_count() != 2)
     draft.outdated.insert(draft.outdated.end(), {"id2label", "label2id", "num_labels", "_num_labels"});

@@ -278,8 +278,9 @@ HubConfig::Draft hub_config_of(const Gpt& gpt, const ModelInputs& inputs) {
                                     {"attn_pdrop", gpt.attention_dropout},
                                     {"resid_pdrop", gpt.dropout}},
                          .fallbacks = {{"n_inner", gpt.ffn}, {"activation_function", "gelu_new"}}};
-  inputs.add_token_ids({"bos_token_id", "eos_token_id", "pad_token_id"}, draft);
   const config::Moe& moe = gpt.moe;
+  inputs.describe_tokenizer({"bos_token_id", "eos_token_id", "pad_token_id"},
+                            moe.num_experts == 0 ? "GPT2Tokenizer" : "", draft);
   if (moe.num_experts == 0) return draft;
   draft.architecture = "DstrainMoeGpt";
   draft.values["model_type"] = kMoeType;

@@ -73,12 +73,15 @@ std::int64_t ModelInputs::embedding_rows() const {
   return rows;
 }
 
-void ModelInputs::add_token_ids(std::initializer_list<const char*> keys, HubConfig::Draft& draft) const {
+void ModelInputs::describe_tokenizer(std::initializer_list<const char*> keys, std::string_view usual_class,
+                                     HubConfig::Draft& draft) const {
+  HubConfig::Values& values = tokenizer == Source::kWeights ? draft.fallbacks : draft.values;
   for (const char* key : keys) {
-    if (tokenizer != Source::kWeights) draft.outdated.emplace_back(key);
-    if (token_ids.contains(key)) draft.fallbacks[key] = token_ids.at(key);
+    if (token_ids.contains(key)) values[key] = token_ids.at(key);
   }
-  if (tokenizer != Source::kWeights) draft.outdated.emplace_back("tokenizer_class");
+  if (tokenizer == Source::kInPlaceOfWeights) draft.outdated.emplace_back("tokenizer_class");
+  if (!tokenizer_class.empty() && tokenizer_class != usual_class)
+    draft.values["tokenizer_class"] = tokenizer_class;
 }
 
 kernels::Gelu gelu_of(const HubConfig& pretrained, const std::string& key, const std::string& fallback) {

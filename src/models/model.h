@@ -84,15 +84,17 @@ struct ModelInputs {
   std::int64_t vocabulary_size = 0;  ///< The tokenizer's tokens, or the classes.
   /// Those of bos_token_id, eos_token_id and pad_token_id that the tokenizer has.
   HubConfig::Values token_ids;
+  std::string tokenizer_class;  ///< Empty unless the tokenizer's files leave it to config.json.
   std::optional<HubConfig> pretrained;
   /// Whose tokenizer it is.
   enum class Source : std::uint8_t { kWeights, kInPlaceOfWeights, kElsewhere } tokenizer = Source::kElsewhere;
   /// Whether the weights have several dropout rates, which the model is to keep.
   bool keeps_dropouts = false;
 
-  /// Gives a config.json those of the `keys` that are in `token_ids`. The weights' values stay if their
-  /// tokenizer does.
-  void add_token_ids(std::initializer_list<const char*> keys, HubConfig::Draft& draft) const;
+  /// Gives a config.json those of the `keys` that are in `token_ids`, unless the weights' own tokenizer has
+  /// them there. It names the tokenizer's class if that is not the `usual_class` of its model type.
+  void describe_tokenizer(std::initializer_list<const char*> keys, std::string_view usual_class,
+                          HubConfig::Draft& draft) const;
 
   /// The rows of the token embedding: the weights', if there are any. Throws InputError if the tokenizer does
   /// not fit them.

@@ -199,12 +199,10 @@ Pipeline read_older_files(const Files& files, const TokenizerConfig& config) {
                      files.path_of(name));
   }
   Pipeline pipeline = family == Family::kBert ? read_bert(files, config) : read_gpt2(files, config);
-  // Transformers would otherwise go by the model's type, which is never RoBERTa's here.
-  if (!config.root || (family == Family::kRoberta && !config.find("tokenizer_class"))) {
-    pipeline.settled.emplace("tokenizer_class", family == Family::kBert   ? R"("BertTokenizer")"
-                                                : family == Family::kGpt2 ? R"("GPT2Tokenizer")"
-                                                                          : R"("RobertaTokenizer")");
-  }
+  pipeline.implied_class = family == Family::kBert   ? "BertTokenizer"
+                           : family == Family::kGpt2 ? "GPT2Tokenizer"
+                                                     : "RobertaTokenizer";
+  if (!config.root) pipeline.settled.emplace("tokenizer_class", json_quote(pipeline.implied_class));
   return pipeline;
 }
 

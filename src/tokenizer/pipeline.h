@@ -42,6 +42,7 @@ struct Pipeline {
 
   /// What tokenizer_config.json must gain for Transformers to build the same steps: JSON values, by key.
   Files::Contents settled;
+  std::string implied_class;  ///< As Tokenizer::implied_class.
 };
 
 /// The steps that Transformers builds from vocab.txt, or from vocab.json and merges.txt. Throws InputError.

@@ -171,6 +171,8 @@ std::string Tokenizer::text_of(std::int32_t id) const {
   return state_->steps.decoder.decode(token_of(id), !state_->steps.added_vocabulary.token_of(id).empty());
 }
 
+const std::string& Tokenizer::implied_class() const { return state_->steps.implied_class; }
+
 std::string Tokenizer::source() const { return state_->files.folder().string(); }
 
 std::uint64_t Tokenizer::fingerprint() const {

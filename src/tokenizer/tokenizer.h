@@ -56,6 +56,8 @@ class Tokenizer {
   /// InputError if the decoder is not implemented.
   [[nodiscard]] std::string text_of(std::int32_t id) const;
 
+  /// Its class in Transformers, if its own files leave that to the model's config.json. Otherwise empty.
+  [[nodiscard]] const std::string& implied_class() const;
   /// Where it came from, for messages.
   [[nodiscard]] std::string source() const;
   /// A hash of everything that decides what `encode` returns, whichever files said it.

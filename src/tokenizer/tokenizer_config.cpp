@@ -50,6 +50,20 @@ Family family_of_class(const JsonNode& name, const Files& files) {
   return known->second;
 }
 
+std::string class_of(const std::optional<JsonNode>& model) {
+  constexpr std::pair<std::string_view, const char*> kByModelType[] = {{"bert", "BertTokenizer"},
+                                                                       {"megatron-bert", "BertTokenizer"},
+                                                                       {"gpt2", "GPT2Tokenizer"},
+                                                                       {"roberta", "RobertaTokenizer"},
+                                                                       {"bart", "RobertaTokenizer"}};
+  if (const auto name = model ? model->find("tokenizer_class") : std::nullopt) return name->text();
+  const auto type = model ? model->find("model_type") : std::nullopt;
+  for (const auto& [known, name] : kByModelType) {
+    if (type && type->text() == known) return name;
+  }
+  return "";
+}
+
 /// Looks where AutoTokenizer does: in the tokenizer's config, and then in the model's.
 Family family_of(const std::optional<JsonNode>& config, const Files& files) {
   for (const std::optional<JsonNode>& source : {config, files.model_config()}) {
@@ -58,9 +72,7 @@ Family family_of(const std::optional<JsonNode>& config, const Files& files) {
   }
   if (const auto splitter = config ? config->find("word_tokenizer_type") : std::nullopt)
     refuse_unimplemented(*splitter, "set, as for BertJapaneseTokenizer", "BertTokenizer");
-  const auto type = files.model_config() ? files.model_config()->find("model_type") : std::nullopt;
-  const bool is_roberta = type && (type->text() == "roberta" || type->text() == "bart");
-  return is_roberta ? Family::kRoberta : Family::kUnstated;
+  return class_of(files.model_config()) == "RobertaTokenizer" ? Family::kRoberta : Family::kUnstated;
 }
 
 /// The settings that name special tokens. Where two have one key, the later source wins.
@@ -109,7 +121,9 @@ std::vector<AddedToken> read_added_tokens_file(const JsonNode& ids, std::span<co
 }  // namespace
 
 TokenizerConfig::TokenizerConfig(const Files& files)
-    : root(files.json("tokenizer_config.json")), family(family_of(root, files)) {
+    : root(files.json("tokenizer_config.json")),
+      family(family_of(root, files)),
+      class_of_model(class_of(files.model_config())) {
   // As in Transformers, a config that lists the added tokens makes the two older files count for nothing.
   const std::optional<JsonNode> decoder = find("added_tokens_decoder");
   const std::optional<JsonNode> map = decoder ? std::nullopt : files.json("special_tokens_map.json");

@@ -47,6 +47,7 @@ struct TokenizerConfig {
 
   std::optional<JsonNode> root;  ///< tokenizer_config.json
   Family family = Family::kUnstated;
+  std::string class_of_model;  ///< The class that the model's config.json names or implies, if any.
   std::map<Role, AddedToken> named_tokens;
   /// The added tokens in the order of their ids, and then every special token.
   std::vector<AddedToken> added_tokens;

@@ -205,6 +205,18 @@ def test_what_comes_in_with_a_model_goes_out_with_it(dstrain):
     assert (config_of(fresh)["eos_token_id"], config_of(fresh)["pad_token_id"]) == (257, 258)
 
 
+@pytest.mark.parametrize("experts", [0, 2])
+def test_transformers_finds_a_tokenizer_that_only_another_models_config_named(dstrain, experts):
+    save_bert(dstrain.folder / "bert", "MaskedLM")
+    write(dstrain.folder, {"bert/tokenizer_config.json": '{"do_lower_case": true}', "text.txt": TEXT})
+    job = {"data.tokenizer": "bert", "data.train": "text.txt", "model.moe.num_experts": experts}
+    model = dstrain.train(job, base=TINY_GPT).folder / "model"
+    assert transformers.AutoTokenizer.from_pretrained(model)("The cat").input_ids == [2, 5, 6, 3]
+    run = dstrain.run("predict", "--model", model, "--text", "The cat", "--temperature", 9, "--json")
+    result = json.loads(run.stdout)
+    assert result["text"] == " ".join(["The cat", *(WORDS[token] for token in result["new_tokens"])])
+
+
 def test_bert_answers_questions_through_a_byte_level_tokenizer(dstrain, dump):
     tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet()), "\u0120t"]
     tokenizer = transformers.RobertaTokenizer({token: i for i, token in enumerate(tokens)}, [("\u0120", "t")])
