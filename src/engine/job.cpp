@@ -85,8 +85,7 @@ bool may_continue_a_run(const config::Train& train) {
 
 Job::Job(const comm::World& world, config::Settings settings, Purpose purpose,
          const data::CacheRequest& cache)
-    : settings_(std::move(settings)), cache_(cache) {
-  cache_.while_waiting = stop_if_signalled;
+    : settings_(std::move(settings)), cache_{cache.use, cache.prepare_command, stop_if_signalled} {
   if (purpose == Purpose::kTrain) find_origin(world);
   // The leader goes first and builds any missing cache, which the others then only read.
   world.on_leader([&] { open(purpose); });

@@ -16,6 +16,18 @@ bool has_class_before(std::string_view text, std::size_t offset, CharacterClass 
   return offset > 0 && has_class_at(text, previous_code_point(text, offset), wanted);
 }
 
+/// Where the white space before `offset` begins, but not before `limit`.
+std::size_t start_of_spaces(std::string_view text, std::size_t offset, std::size_t limit) {
+  while (offset > limit && has_class_before(text, offset, CharacterClass::kSpace))
+    offset = previous_code_point(text, offset);
+  return offset;
+}
+
+std::size_t end_of_spaces(std::string_view text, std::size_t offset) {
+  while (has_class_at(text, offset, CharacterClass::kSpace)) next_code_point(text, offset);
+  return offset;
+}
+
 }  // namespace
 
 AddedToken AddedToken::read(const JsonNode& description, bool special_by_default) {
@@ -81,10 +93,8 @@ void AddedTokenFinder::split(const Piece& piece, std::vector<Token>& tokens,
     if (token == nullptr) continue;
     if (token->is_single_word && (has_class_before(text, begin, kWord) || has_class_at(text, at, kWord)))
       continue;
-    while (token->strips_left && begin > done && has_class_before(text, begin, kSpace))
-      begin = previous_code_point(text, begin);
-    std::size_t end = token->strips_right ? std::max(at, done) : at;
-    while (token->strips_right && has_class_at(text, end, kSpace)) next_code_point(text, end);
+    if (token->strips_left) begin = start_of_spaces(text, begin, done);
+    const std::size_t end = token->strips_right ? end_of_spaces(text, std::max(at, done)) : at;
 
     if (done < begin) take_rest(piece.part(done, begin));
     // A token of white space that lies in what the one before it has stripped leaves nothing of itself.

@@ -44,7 +44,8 @@ class WordPiece final : public Model {
       end = word.size() - begin > longest_ ? previous_code_point(word, begin + longest_ + 1) : word.size();
       std::optional<std::int32_t> id;
       for (; end > begin; end = previous_code_point(word, end)) {
-        if ((id = vocabulary().id_of(piece.assign(prefix).append(word, begin, end - begin)))) break;
+        id = vocabulary().id_of(piece.assign(prefix).append(word, begin, end - begin));
+        if (id) break;
       }
       if (!id) return false;
       tokens.push_back({*id, static_cast<std::int32_t>(begin), static_cast<std::int32_t>(end)});
