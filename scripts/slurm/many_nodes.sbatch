@@ -4,7 +4,8 @@
 #   sbatch [SBATCH OPTION...] many_nodes.sbatch --config FILE [DSTRAIN OPTION...]
 #
 # Options given to sbatch override the ones below. Set DSTRAIN_LAUNCHER=mpirun where srun has no PMIx.
-# The program, the data, its cache and train.output_dir must be on a file system that all the nodes share.
+# The program, the data and its cache must be on a file system that all the nodes share. Saves are quickest if
+# train.output_dir is too.
 #
 #SBATCH --job-name=dstrain
 #SBATCH --nodes=4

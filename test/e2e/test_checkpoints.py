@@ -252,6 +252,8 @@ def test_the_parts_of_ranks_that_do_not_see_the_folder_travel_there_and_back(dst
     assert "resuming after step 3" in run.stdout
     assert "travel through rank 0" in run.stdout
     assert_same_run(run, unbroken)
+    score = json.loads(dstrain.run("eval", "--checkpoint", "out", settings={"data.eval": "synthetic"}).stdout)
+    assert launch({"data.eval": "synthetic"}).summary["eval"] == score
     assert [*elsewhere.iterdir(), *scratch.glob("dstrain-*")] == []
 
 

@@ -9,6 +9,7 @@ import torch
 from harness import BF16, FP16, FP32, assert_matches, layout
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
+from saved import checkpoint_of, tensors_of
 from torch import nn
 from torch.nn import functional
 
@@ -255,10 +256,11 @@ def test_zero1_with_fp16_trains_from_a_loss_scale_of_2_to_the_32(dstrain):
 
 
 def test_skipped_steps_leave_the_running_statistics_alone(dstrain):
-    run = dstrain.train(FP16, {"train.max_steps": 2, "debug.overflow_steps": [1, 2]}, base=JOB)
+    run = dstrain.train(FP16, {"train.stop_after_step": 2, "debug.overflow_steps": [1, 2]}, base=JOB)
     assert run.series("skipped") == [True, True]
-    assert (run.weights["bn1.running_mean"] == 0).all()
-    assert (run.weights["layer3.2.bn2.running_var"] == 1).all()
+    saved = tensors_of(checkpoint_of(run, 2))
+    assert (saved["bn1.running_mean"] == 0).all()
+    assert (saved["layer3.2.bn2.running_var"] == 1).all()
 
 
 def test_frozen_layers_keep_their_weights_but_not_their_statistics(dstrain):
