@@ -49,9 +49,11 @@ def save_gpt(dstrain, **options):
     return model, tokenizer, FROM_START | {"model.name": "gpt", "data.train": "text.txt"}
 
 
-def save_bert(folder, head, **options):
+def save_bert(folder, head, rows=None, **options):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    config = transformers.BertConfig(vocab_size=len(WORDS), max_position_embeddings=64, **sizes, **options)
+    config = transformers.BertConfig(
+        vocab_size=rows or len(WORDS), max_position_embeddings=64, **sizes, **options
+    )
     torch.manual_seed(0)
     model = perturb(getattr(transformers, f"BertFor{head}")(config), 0.3).eval()
     model.save_pretrained(folder)
@@ -155,7 +157,7 @@ def test_a_missing_tensor_is_refused_unless_it_is_a_whole_head(dstrain, lost):
 
 
 def test_weights_with_no_tokenizer_get_no_other_in_its_place(dstrain):
-    save_bert(dstrain.folder / "start", "QuestionAnswering")
+    save_bert(dstrain.folder / "start", "QuestionAnswering", rows=200)  # Enough for the synthetic task's.
     (dstrain.folder / "start" / "vocab.txt").unlink()
     run = dstrain.attempt({"model.name": "bert", "data.train": "synthetic"}, base=FROM_START)
     run.assert_error(2, "start has no tokenizer", "data.tokenizer")

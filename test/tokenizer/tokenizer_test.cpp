@@ -102,7 +102,6 @@ TEST_CASE_FIXTURE(Folder, "a damaged BPE folder is refused with the file and the
 
 TEST_CASE_FIXTURE(Folder, "a step that is not implemented is refused by name") {
   const std::string model = R"("model": {"type": "BPE", "vocab": {}, "merges": [])";
-  const std::string text = R"({"Sequence": {"id": "A", "type_id": 0}})";
   for (const auto& [content, cause] : std::vector<std::pair<std::string, std::string>>{
            {R"("model": {"type": "Unigram"})", R"(model is "Unigram")"},
            {R"("model": {"vocab": [["a", 0.5]]})", R"(model is "Unigram")"},
@@ -119,12 +118,12 @@ TEST_CASE_FIXTURE(Folder, "a step that is not implemented is refused by name") {
                                                                                 {"type": "Digits"}]})",
             R"("Digits" after ByteLevel)"},
            {model + R"(}, "post_processor": {"type": "Other"})", R"(post_processor.type is "Other")"},
-           {model +
-                R"(}, "post_processor": {"type": "TemplateProcessing", "special_tokens": {}, "single": [)" +
-                text + R"(], "pair": [{"Sequence": {"id": "B", "type_id": 0}}, )" + text + "]}",
-            "post_processor.pair is a template of the texts BA"}}) {
+           {model + R"(}, "post_processor": {"type": "TemplateProcessing", "special_tokens": {},
+                "single": [{"Sequence": {"id": "A", "type_id": 0}}],
+                "pair": [{"Sequence": {"id": "B", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]})",
+            "post_processor.pair is a template of the texts BA and the token types 00"}}) {
     write("tokenizer.json", "{" + content + "}");
-    CHECK_CONTAINS(error(), cause + (cause.ends_with("BA") ? "" : ", which dstrain does not implement"));
+    CHECK_CONTAINS(error(), cause + ", which dstrain does not implement");
   }
   write("tokenizer.json", "{" + model + R"(}, "decoder": {"type": "CTC"}})");
   CHECK_CONTAINS(input_error_of([&] { static_cast<void>(load().text_of(0)); }), R"(decoder.type is "CTC")");
