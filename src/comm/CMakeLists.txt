@@ -7,7 +7,7 @@ dstrain_library(comm TORCH
   USES dstrain_heartbeat dstrain_kernels MPI::MPI_CXX)
 
 if(DSTRAIN_HAS_CUDA)
-  target_sources(dstrain_heartbeat PRIVATE stamp.cu)
+  target_sources(dstrain_heartbeat PRIVATE machine_code.cu stamp.cu)
   target_link_libraries(dstrain_heartbeat PUBLIC cuda::runtime)
   target_sources(dstrain_comm PRIVATE cuda_device.cpp nccl_group.cpp)
   target_link_libraries(dstrain_comm PUBLIC torch::cuda)

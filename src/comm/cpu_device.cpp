@@ -31,7 +31,8 @@ class ClockMarker final : public Marker {
 class CpuDevice final : public Device {
  public:
   CpuDevice(const World& world, const config::Config& config)
-      : groups_(make_mpi_group(world, config.train.timeout_s), static_cast<int>(config.model.moe.ep_size)),
+      : groups_(world.size() > 1 ? make_mpi_group(world, config.train.timeout_s) : nullptr,
+                static_cast<int>(config.model.moe.ep_size)),
         debug_(config.debug),
         side_thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 

@@ -17,6 +17,7 @@
 #include "base/units.h"
 #include "comm/activity.h"
 #include "comm/backends.h"
+#include "comm/machine_code.h"
 #include "comm/memory.h"
 #include "comm/nccl_group.h"
 #include "comm/tensors.h"
@@ -66,16 +67,15 @@ class CudaDevice final : public Device {
   CudaDevice(const World& world, const config::Config& config, c10::DeviceIndex index)
       : index_(index),
         debug_(config.debug),
-        // A replay makes no calls for comms_logger to time.
-        captures_(config.debug.cuda_graphs && !config.monitors.collectives.enabled),
         timeout_s_(config.train.timeout_s),
         // A graph cannot be captured on the default stream. Collectives get the higher priority: other ranks
         // wait.
         main_(c10::cuda::getStreamFromPool(false, index)),
         side_(c10::cuda::getStreamFromPool(true, index)),
         graph_pool_(at::cuda::graph_pool_handle()),
-        groups_(std::make_unique<NcclGroup>(world, world.size() > 1 || config.debug.force_collectives),
-                static_cast<int>(config.model.moe.ep_size)) {
+        groups_(
+            world.size() > 1 || config.debug.force_collectives ? std::make_unique<NcclGroup>(world) : nullptr,
+            static_cast<int>(config.model.moe.ep_size)) {
     c10::cuda::setCurrentCUDAStream(main_);
   }
 
@@ -119,7 +119,6 @@ class CudaDevice final : public Device {
   }
 
   [[nodiscard]] std::function<void()> capture(const std::function<void()>& issue) override {
-    if (!captures_) return issue;
     join();
     // Held here as well as by the caller, so that a capture that throws is not torn down while it is still
     // open.
@@ -141,7 +140,16 @@ class CudaDevice final : public Device {
     return [graph] { graph->replay(); };
   }
 
-  void release_cached_memory() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
+  // A pool that has lost its last graph cannot take another.
+  void release_cached_memory() override {
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    graph_pool_ = at::cuda::graph_pool_handle();
+  }
+
+  void adopt_thread() const override {
+    c10::cuda::set_device(index_);
+    c10::cuda::setCurrentCUDAStream(main_);
+  }
 
   void seed_library_kernels(std::uint64_t seed) override {
     at::Generator generator = at::cuda::detail::getDefaultCUDAGenerator(index_);
@@ -166,7 +174,6 @@ class CudaDevice final : public Device {
 
   c10::DeviceIndex index_;
   config::Debug debug_;
-  bool captures_;
   double timeout_s_;
   c10::cuda::CUDAStream main_;
   c10::cuda::CUDAStream side_;
@@ -245,11 +252,21 @@ std::unique_ptr<Device> open_gpu(const World& world, const config::Config& confi
     set_numerics(config.train.deterministic);
     at::globalContext().lazyInitDevice(at::kCUDA);
     c10::cuda::set_device(device, /*force=*/true);
-    // What an earlier run of this process left is neither in the way nor counted.
+    // What an earlier run of this process left is neither in the way nor counted. Each run has new streams,
+    // and cuBLAS a workspace for each.
+    at::cuda::clearCublasWorkspaces();
     c10::cuda::CUDACachingAllocator::emptyCache();
     c10::cuda::CUDACachingAllocator::resetPeakStats(device);
     const cudaDeviceProp& gpu = *at::cuda::getDeviceProperties(device);
     const std::string name = static_cast<const char*>(gpu.name);
+    if (!has_code_for_gpu()) {
+      throw InputError(
+          "this dstrain has no code for {}, whose compute capability is {}.{}. {}, or --set train.device=cpu",
+          name, gpu.major, gpu.minor,
+          gpu.major * 10 + gpu.minor < 75
+              ? "Use a GPU of 7.5 or later"
+              : fmt::format("Build it with -DCMAKE_CUDA_ARCHITECTURES={}{}", gpu.major, gpu.minor));
+    }
     if (config.precision.parameters == DType::kBFloat16 && gpu.major < 8) {
       throw InputError(
           "bf16 needs a GPU of compute capability 8.0 or later, and {} has {}.{}. Enable fp16 instead", name,

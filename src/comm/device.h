@@ -59,8 +59,11 @@ class Device {
   /// Zeroed host memory that starts on a page, and takes up room only once it is used. If `pinned`, copies
   /// between it and a GPU do not block the host.
   [[nodiscard]] at::Tensor host_memory(std::int64_t count, DType dtype, bool pinned) const;
-  /// Returns memory that is cached for reuse, so that graphs can have it.
+  /// Gives back the memory that is cached for reuse. Graphs and eager work cannot share theirs, so call it
+  /// between the two, while there is no graph.
   virtual void release_cached_memory() {}
+  /// Makes the calling thread issue to the main stream. The thread that opened the device does so already.
+  virtual void adopt_thread() const {}
   /// Seeds the generator that library attention kernels draw their dropout from.
   virtual void seed_library_kernels(std::uint64_t /*seed*/) {}
   /// The most device memory held so far. 0 on the CPU.

@@ -7,7 +7,7 @@
 namespace dstrain::comm {
 namespace {
 
-/// One rank of a larger job, which needs no communicator to talk to itself.
+/// A group of one, on any device. It needs no communicator to talk to itself.
 class LoneRank final : public Group {
  public:
   LoneRank() : Group(0, 1) {}
@@ -63,7 +63,7 @@ std::int64_t Group::bytes_of_passes(const at::Tensor& flat, int passes) const {
 }
 
 Groups::Groups(std::unique_ptr<Group> world, int ep_size)
-    : world_(std::move(world)),
+    : world_(world ? std::move(world) : std::make_unique<LoneRank>()),
       expert_parallel_(subgroup(world_->index_ / ep_size, world_->index_ % ep_size, ep_size)),
       expert_replicas_(
           subgroup(world_->index_ % ep_size, world_->index_ / ep_size, world_->size() / ep_size)) {}

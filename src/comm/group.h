@@ -80,7 +80,7 @@ class Group {
 /// The groups that one rank belongs to.
 class Groups {
  public:
-  /// Collective. `ep_size` divides the size of `world`.
+  /// Collective. `ep_size` divides the size of `world`, which is null for a job of one rank.
   Groups(std::unique_ptr<Group> world, int ep_size);
 
   [[nodiscard]] Group& world() const { return *world_; }

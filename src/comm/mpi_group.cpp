@@ -59,7 +59,6 @@ class MpiGroup final : public Group {
 
   /// Leaves the sum of all ranks' in this rank's part.
   void reduce(Runs parts) {
-    if (size() == 1) return;
     const at::Tensor& own = parts[index()];
     const at::Tensor copies = inbox(own, own.numel() * size());
     const std::vector<at::Tensor> of_ranks = cut(copies, size());
@@ -74,9 +73,8 @@ class MpiGroup final : public Group {
 
   void gather(Runs parts) { exchange(std::vector(size(), parts[index()]), parts); }
 
-  /// An all-to-all without this rank's own runs. A group of one does nothing, since MPI may not have started.
+  /// An all-to-all without this rank's own runs.
   void exchange(Runs outgoing, Runs incoming) {
-    if (size() == 1) return;
     std::vector<MPI_Request> requests;
     post(incoming, MPI_Irecv, requests);
     post(outgoing, MPI_Isend, requests);

@@ -32,8 +32,7 @@ std::int64_t* stamp() {
 
 }  // namespace
 
-NcclGroup::NcclGroup(const World& world, bool connect) : Group(world.rank(), world.size()) {
-  if (!connect) return;
+NcclGroup::NcclGroup(const World& world) : Group(world.rank(), world.size()) {
   ncclUniqueId id{};
   world.on_leader([&] { check(ncclGetUniqueId(&id)); });
   const std::string bytes = world.broadcast({static_cast<const char*>(id.internal), sizeof id.internal});
@@ -44,12 +43,9 @@ NcclGroup::NcclGroup(const World& world, bool connect) : Group(world.rank(), wor
 }
 
 // Never ncclCommAbort, which can hang: a job that has failed exits without destructors.
-NcclGroup::~NcclGroup() {
-  if (communicator_ != nullptr) ncclCommDestroy(communicator_);
-}
+NcclGroup::~NcclGroup() { ncclCommDestroy(communicator_); }
 
 void NcclGroup::check_health() const {
-  if (communicator_ == nullptr) return;
   ncclResult_t state = ncclSuccess;
   check(ncclCommGetAsyncError(communicator_, &state));
   if (state != ncclInProgress) check(state);

@@ -10,8 +10,8 @@ namespace dstrain::comm {
 /// A group over NCCL, on the current CUDA stream.
 class NcclGroup final : public Group {
  public:
-  /// All ranks. Collective. With `connect` false there is no communicator, and no collective may be called.
-  NcclGroup(const World& world, bool connect);
+  /// All ranks. Collective.
+  explicit NcclGroup(const World& world);
   NcclGroup(ncclComm_t communicator, int index, int size) : Group(index, size), communicator_(communicator) {}
   ~NcclGroup() override;
 

@@ -15,7 +15,10 @@ __global__ void advance(volatile std::int64_t* stamp, std::int64_t kind) {
 }  // namespace
 
 void advance_stamp(std::int64_t* stamp, Collective kind, void* stream) {
-  advance<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(stamp, static_cast<std::int64_t>(kind));
+  cudaLaunchConfig_t config{};  // One block of one thread.
+  config.gridDim = config.blockDim = dim3(1);
+  config.stream = static_cast<cudaStream_t>(stream);
+  cudaLaunchKernelEx(&config, advance, stamp, static_cast<std::int64_t>(kind));
 }
 
 }  // namespace dstrain::comm

@@ -7,6 +7,7 @@
 #include "comm/tensors.h"
 #include "monitor/nvtx.h"
 #include "ops/differentiable.h"
+#include "plan/estimate.h"
 
 namespace dstrain::engine {
 namespace {
@@ -21,6 +22,13 @@ constexpr std::int64_t kHeaderWords = 4;
 
 MicroStep position_of(std::size_t index, std::size_t count) {
   return {.first = index == 0, .last = index + 1 == count};
+}
+
+/// First, middle and last, as far as they differ.
+std::vector<MicroStep> kinds_of_micro_step(const config::Config& config) {
+  std::vector<MicroStep> kinds(std::min<std::size_t>(config.batch.accumulation, 3));
+  for (std::size_t index = 0; index < kinds.size(); ++index) kinds[index] = position_of(index, kinds.size());
+  return kinds;
 }
 
 std::int32_t one_over(std::int64_t count) {
@@ -54,9 +62,7 @@ Engine::Engine(Job& job, const Batcher& batcher, comm::Device& device)
       batcher_(&batcher),
       device_(&device),
       offloads_(config_->zero.optimizer.device != config::Offload::Device::kNone),
-      // The host reads weights from a file as each block comes up.
-      captures_(device.runs_ahead() && model_->capturable && !config_->monitors.wall_clock_breakdown &&
-                config_->zero.parameters.device != config::Offload::Device::kNvme),
+      captures_(device.runs_ahead() && plan::can_capture(*config_, *model_)),
       units_(job.model().param_sets, model_->blocks, *config_, device),
       control_(*config_, model_->tally_count, device),
       optimizer_(config_->optimizer),
@@ -87,6 +93,8 @@ std::vector<compress::ExtraState> Engine::extra_state() const {
 }
 
 IssuedStep Engine::step(const StepPlan& plan, bool is_faulty_rank, const fp16::Votes& votes) {
+  if (std::exchange(inference_rows_, 0) > 0) make_room_for_training();
+  monitor::nvtx::push("step");
   // A step with an injected fault is not replayed on any rank, since all must do alike.
   const bool has_fault = std::ranges::count(config_->debug.overflow_steps, plan.step) > 0;
   phases_ = Phases(*device_, config_->monitors.wall_clock_breakdown);
@@ -113,6 +121,7 @@ IssuedStep Engine::step(const StepPlan& plan, bool is_faulty_rank, const fp16::V
   const fp16::StepControl::Snapshot result = control_.snapshot();
   if (offloads_ || compressed_) update_from_host(result);
   phases_.end();
+  monitor::nvtx::pop();
   return {result, device_->mark(), comm_bytes + device_->groups().bytes_sent(),
           std::exchange(phases_, Phases(*device_, /*timed=*/false))};
 }
@@ -206,25 +215,38 @@ const Engine::Graph& Engine::graph_for(const Pass& pass, MicroStep at) {
   return graph;
 }
 
-// Libraries set themselves up, and NCCL connects, on first use, which must not happen inside a capture. Then
-// the largest shape is captured first, so that the smaller ones fit in the memory that it leaves in the
-// shared pool.
+// Libraries set themselves up, and NCCL connects, on first use, which must not happen inside a capture.
 void Engine::warm_up() {
   if (!captures_) return;
   kernels::StepState rehearsal = control_.initial_state();
   rehearsal.halt = kernels::Halt::kRehearsal;
   control_.set_state(rehearsal);
-  const Pass pass = upload({.shape = batcher_->largest_training_shape()});
-  const std::size_t kinds = std::min<std::size_t>(config_->batch.accumulation, 3);  // First, middle and last.
-  for (std::size_t index = 0; index < kinds; ++index) train_micro_batch(pass, position_of(index, kinds));
+  largest_shape_ = batcher_->largest_training_shape();
+  const Pass pass = upload({.shape = largest_shape_});
+  for (const MicroStep at : kinds_of_micro_step(*config_)) train_micro_batch(pass, at);
   if (compressed_) {
     train_micro_batch(pass, {.exchanges = false});
     compressed_->connect();
   }
   device_->mark()->wait();
   control_.set_state(control_.initial_state());
+  make_room_for_training();
+}
+
+// The largest shape is captured first, so that the smaller ones reuse the memory that it leaves in the pool.
+void Engine::make_room_for_training() {
+  release_activations();
+  if (!captures_) return;
+  const Pass pass = upload({.shape = largest_shape_});
+  for (const MicroStep at : kinds_of_micro_step(*config_)) graph_for(pass, at);
+}
+
+// Graphs keep their memory to themselves, and what is cached for one shape does not serve a larger one.
+// Either would add to the peak of the passes that come next.
+void Engine::release_activations() {
+  device_->mark()->wait();
+  graphs_.clear();
   device_->release_cached_memory();
-  for (std::size_t index = 0; index < kinds; ++index) graph_for(pass, position_of(index, kinds));
 }
 
 Pass Engine::begin_micro_batch(const StepPlan& plan, std::size_t index) {
@@ -262,8 +284,7 @@ void Engine::inspect(const StepPlan& plan, kernels::StepState state, const Inspe
   device_->mark()->wait();
   control_.set_state(state);
   if (compressed_) compressed_->use_own_weights();
-  graphs_.clear();
-  device_->release_cached_memory();
+  release_activations();
   for (std::size_t index = 0; index < plan.micro_batches.size(); ++index) {
     train_micro_batch(begin_micro_batch(plan, index), position_of(index, plan.micro_batches.size()),
                       inspector);
@@ -277,6 +298,8 @@ void Engine::gather_weights() {
 }
 
 at::Tensor Engine::infer(const MicroBatch& batch) {
+  if (batch.shape.rows > inference_rows_) release_activations();
+  inference_rows_ = std::max(inference_rows_, batch.shape.rows);
   Pass pass = upload(batch);
   pass.training = false;
   const at::Tensor output = forward(pass, /*after_update=*/false, {}).back().out;

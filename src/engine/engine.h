@@ -54,7 +54,8 @@ class Engine {
 
   /// Completes the weights after an update or a restore, as all ranks agree on them. Call it before `infer`.
   void gather_weights();
-  /// The model's output without dropout or a loss, on the host.
+  /// The model's output without dropout or a loss, on the host. It frees the graphs' memory for itself, and
+  /// the next step captures them again.
   at::Tensor infer(const MicroBatch& batch);
 
  private:
@@ -79,6 +80,8 @@ class Engine {
   void finish_step(const params::Pass& pass, zero::MicroStep at);
   void update_from_host(const fp16::StepControl::Snapshot& result);
   const Graph& graph_for(const params::Pass& pass, zero::MicroStep at);
+  void make_room_for_training();
+  void release_activations();
 
   const config::Config* config_;
   const tasks::Task* task_;
@@ -96,6 +99,8 @@ class Engine {
   at::Tensor inputs_;  ///< At a fixed address: the weights of a label and a token, then the task's words.
   at::Tensor spare_tallies_;  ///< Where a recomputation, which must not count again, adds its tallies.
   std::map<tasks::Split, at::Tensor> resident_data_;
+  params::BatchShape largest_shape_;  ///< Of training.
+  std::int64_t inference_rows_ = 0;   ///< The most that `infer` has had since the last step.
   /// By rows, and whether it is first, is last and exchanges gradients.
   std::map<std::tuple<std::int64_t, bool, bool, bool>, Graph> graphs_;
 };

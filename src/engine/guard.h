@@ -6,8 +6,8 @@
 
 namespace dstrain::engine {
 
-/// Runs `work`, and lets an error through only if all ranks throw it and the device is idle. That is so for an
-/// AgreedError, and when all ranks run out of memory at the same point. Any other error ends the job from
+/// Runs `work`, and lets an error through only if all ranks throw it and the device is idle. That is so for
+/// an AgreedError, and when all ranks run out of memory at the same point. Any other error ends the job from
 /// here, with all that the caller holds intact: the side stream may still be using its buffers, and unpinning
 /// them, or tearing down a communicator, would wait for a collective that is stuck.
 void guard(const comm::World& world, comm::Device& device, const std::function<void()>& work);

@@ -127,6 +127,7 @@ void Snapshot::take() {
 }
 
 void Snapshot::write(checkpoint::PartWriter& writer) const {
+  device_->adopt_thread();
   const Sink sink = [&](const at::Tensor& values) {
     constexpr std::int64_t kAtOnce = std::int64_t{1} << 21U;
     for (const at::Tensor& piece : values.split(kAtOnce)) {

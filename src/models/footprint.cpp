@@ -193,6 +193,8 @@ void Footprint::convolve(std::int64_t channels, std::int64_t side, std::int64_t 
   const std::int64_t in = rows_ * width_;
   const std::int64_t out = rows * channels;
   const std::int64_t filters = channels * width_ * side * side * (is_native ? element_ : kFloat);
+  // cuDNN chooses among the algorithms whose workspace fits. This leaves room to copy both sides.
+  if (!on_cpu()) block_.workspace = std::max(block_.workspace, (in + out) * element_);
   apply({.rows = rows,
          .width = channels,
          .keeps_input = true,

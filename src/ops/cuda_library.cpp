@@ -108,11 +108,17 @@ void multiply_into(const at::Tensor& out, const at::Tensor& a, const at::Tensor&
 
 bool has_flash_attention() { return at::cuda::getCurrentDeviceProperties()->major >= 8; }
 
-// cuDNN is the faster from Hopper on, but its backward pass is not repeatable.
+// cuDNN is the faster where PyTorch prefers it: on the data centre's Hopper and Blackwell. Before 9.15.1 it
+// has a fault at lengths that 128 does not divide, and its backward pass is not repeatable.
 bool prefers_cudnn_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v, double dropout,
                              bool causal) {
-  if (at::cuda::getCurrentDeviceProperties()->major < 9 || at::globalContext().deterministicAlgorithms())
+  constexpr long kFirstGoodVersion = 91501;
+  const cudaDeviceProp& gpu = *at::cuda::getCurrentDeviceProperties();
+  const bool suits_gpu = (gpu.major == 9 || gpu.major == 10) && (gpu.minor == 0 || gpu.minor == 3);
+  if (!suits_gpu || at::globalContext().deterministicAlgorithms() ||
+      at::detail::getCUDAHooks().versionRuntimeCuDNN() < kFirstGoodVersion) {
     return false;
+  }
   static const bool can_compile = load_runtime_compiler();
   return can_compile &&
          sdp::can_use_cudnn_attention({q, k, v, std::nullopt, dropout, causal, false}, /*debug=*/false);

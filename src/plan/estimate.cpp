@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "plan/allocator.h"
 #include "plan/timeline.h"
 #include "zero/conveyor.h"
 #include "zero/shard_state.h"
@@ -28,6 +29,7 @@ class Slots {
     const std::int64_t bytes = unit.size * bytes_of(dtype);
     if (!in_ring) {
       total_ += bytes;
+      rounding_ += rounding_of_buffer(bytes);
       return;
     }
     std::int64_t& slot = rings_[unit.kind].at(turns_[unit.kind]++ % kRingSlots);
@@ -35,11 +37,14 @@ class Slots {
     slot = std::max(slot, bytes);
   }
   [[nodiscard]] std::int64_t total() const { return total_; }
+  /// What a GPU's allocator adds to that.
+  [[nodiscard]] std::int64_t rounding() const { return rounding_; }
 
  private:
   std::map<Kind, std::array<std::int64_t, kRingSlots>> rings_;
   std::map<Kind, std::size_t> turns_;
   std::int64_t total_ = 0;
+  std::int64_t rounding_ = 0;
 };
 
 /// The most checkpoints on the disk at once. The next is written before an old one goes, and the newest that
@@ -68,13 +73,15 @@ class Estimator {
         moments_(optimizer_.moment_count()) {}
 
   [[nodiscard]] Estimate run() const {
-    Estimate estimate{.on_gpu = workload_.on_gpu(),
-                      .activations = activations(),
-                      .buffers = workload_.on_gpu() ? kGpuWorkspaces + workload_.resident_data : inboxes(),
-                      .offloaded = offload_lanes(),
-                      .process = workload_.process,
-                      .shared = workload_.shared,
-                      .traffic = play_step(anatomy_, usual_exchange(config_)).bytes};
+    Estimate estimate{
+        .on_gpu = workload_.on_gpu(),
+        .activations = activations(),
+        .buffers = workload_.on_gpu() ? kGpuWorkspaces + workload_.resident_data : inboxes(),
+        .workspaces = std::ranges::max(anatomy_.blocks, {}, &BlockFootprint::workspace).workspace,
+        .offloaded = offload_lanes(),
+        .process = workload_.process,
+        .shared = workload_.shared,
+        .traffic = play_step(anatomy_, usual_exchange(config_)).bytes};
     add_weights(estimate);
     add_gradients(estimate);
     add_optimizer(estimate);
@@ -84,6 +91,10 @@ class Estimator {
   }
 
  private:
+  static void add_rounding(Estimate& estimate, std::int64_t bytes) {
+    if (estimate.on_gpu) estimate.buffers += bytes;
+  }
+
   void add_weights(Estimate& estimate) const {
     Slots slots;
     for (const Unit& unit : units_) {
@@ -95,6 +106,7 @@ class Estimator {
           unit.shard() * bytes_of(policy.weights);
     }
     estimate.weights += slots.total();
+    add_rounding(estimate, slots.rounding());
   }
 
   void add_gradients(Estimate& estimate) const {
@@ -109,9 +121,12 @@ class Estimator {
       if (policy.wire != policy.written) wire = std::max(wire, unit.size * bytes_of(policy.wire));
       if (policy.offloads()) estimate.offloaded += reduced;
       if (policy.rings_gradients && policy.offloads()) landing = std::max(landing, reduced);
-      if (policy.rings_gradients && !policy.offloads()) estimate.gradients += reduced;
+      if (!policy.rings_gradients || policy.offloads()) continue;
+      estimate.gradients += reduced;
+      add_rounding(estimate, rounding_of_buffer(reduced));
     }
     estimate.gradients += slots.total();
+    add_rounding(estimate, slots.rounding());
     estimate.buffers += wire + landing;
   }
 
@@ -121,8 +136,10 @@ class Estimator {
       const zero::Policy& policy = unit.policy;
       const bool weights_are_masters = policy.weights == DType::kFloat32 && !policy.rings_weights &&
                                        !policy.offloads() && !policy.weights_drift;
+      const std::int64_t arrays = (weights_are_masters ? 0 : 1) + (unit.trains ? moments_ : 0);
       place(policy.optimizer_tier, estimate.optimizer, estimate.offloaded, estimate.optimizer_file) +=
-          unit.shard() * kFloat * ((weights_are_masters ? 0 : 1) + (unit.trains ? moments_ : 0));
+          arrays * unit.shard() * kFloat;
+      if (!policy.offloads()) add_rounding(estimate, arrays * rounding_of_buffer(unit.shard() * kFloat));
       if (unit.trains) largest = std::max(largest, unit.size);
     }
     // Muon's directions. LAMB's findings are two numbers for each tensor, and too few to count.
@@ -224,14 +241,16 @@ class Estimator {
     return std::min(largest, zero::piece_size(config_.zero)) * 2 * kFloat;
   }
 
-  // The final weights are tried on a training micro-batch too. A CUDA graph keeps its memory to itself.
+  // The final weights are tried on a training micro-batch too. Graphs give up their memory for that and for
+  // evaluation, but not for a save.
   [[nodiscard]] std::int64_t activations() const {
     const std::size_t blocks = anatomy_.blocks.size();
-    const std::int64_t afterwards = std::max({inference_peak(workload_.evaluation_shape(config_), blocks),
-                                              inference_peak(anatomy_.shape, blocks), saving_peak()});
-    const bool captures = workload_.on_gpu() && config_.debug.cuda_graphs && workload_.model->capturable &&
-                          config_.zero.parameters.device != Tier::kNvme;
-    return captures ? training_peak() + afterwards : std::max(training_peak(), afterwards);
+    const std::int64_t inference = std::max(inference_peak(workload_.evaluation_shape(config_), blocks),
+                                            inference_peak(anatomy_.shape, blocks));
+    if (!workload_.on_gpu()) return std::max({training_peak(), inference, saving_peak()});
+    const std::int64_t training = reserved_for_activations(anatomy_, training_peak());
+    const bool captures = can_capture(config_, *workload_.model);
+    return std::max({training + (captures ? saving_peak() : 0), inference + inference / 4, saving_peak()});
   }
 
   const Anatomy& anatomy_;

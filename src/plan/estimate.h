@@ -30,7 +30,8 @@ struct Estimate {
   std::int64_t gradients = 0;
   std::int64_t optimizer = 0;    ///< Master weights, moments and whatever else it carries along.
   std::int64_t activations = 0;  ///< With the scratch of operations, of evaluation and of saving.
-  std::int64_t buffers = 0;      ///< For communication, libraries and resident data.
+  std::int64_t buffers = 0;      ///< For communication, cuBLAS, resident data and the allocator's rounding.
+  std::int64_t workspaces = 0;   ///< An allowance for cuDNN, which sizes its own on the GPU at hand.
   // On the host.
   std::int64_t offloaded = 0;
   std::int64_t staging = 0;  ///< The copy that a checkpoint is written from.
@@ -46,7 +47,7 @@ struct Estimate {
   std::int64_t traffic = 0;  ///< Sent in one step: one that sends signs, if the run has any.
 
   [[nodiscard]] std::int64_t computing() const {
-    return weights + gradients + optimizer + activations + buffers;
+    return weights + gradients + optimizer + activations + buffers + workspaces;
   }
   [[nodiscard]] std::int64_t device() const { return on_gpu ? computing() : 0; }
   [[nodiscard]] std::int64_t host() const {
@@ -57,6 +58,14 @@ struct Estimate {
 
 inline std::int64_t ranks_of(const config::Config& config) {
   return config.batch.global / (config.batch.micro * config.batch.accumulation);
+}
+
+/// Whether a GPU replays its steps from graphs. The timers and comms_logger need each call to be made, and
+/// weights in a file are read by the host as their block comes up.
+inline bool can_capture(const config::Config& config, const models::Model& model) {
+  return model.capturable && config.debug.cuda_graphs && !config.monitors.wall_clock_breakdown &&
+         !config.monitors.collectives.enabled &&
+         config.zero.parameters.device != config::Offload::Device::kNvme;
 }
 
 /// Counts what src/zero and the engine would allocate and send. Its cost does not depend on the sizes.

@@ -39,6 +39,7 @@ Node describe(const Config& layout, const Estimate& estimate) {
            {"breakdown.optimizer", estimate.optimizer},
            {"breakdown.activations", estimate.activations},
            {"breakdown.buffers", estimate.buffers},
+           {"breakdown.workspaces", estimate.workspaces},
            {"breakdown.offloaded", estimate.offloaded},
            {"breakdown.staging", estimate.staging},
            {"breakdown.process", estimate.process}}) {

@@ -9,10 +9,17 @@
 namespace dstrain::plan {
 namespace {
 
-/// How far off an estimate may be, as a share of it. Files are of exactly their planned size.
-double error_of(Pool::Kind kind) {
-  if (kind == Pool::Kind::kGpu) return 0.1;
-  return kind == Pool::Kind::kHost ? 0.05 : 0;
+/// How far under and over the truth an estimate may be, as shares of it.
+struct Margins {
+  double under = 0;
+  double over = 0;
+};
+
+/// A GPU's estimate errs on the high side, but NCCL, graphs and libraries' code also take memory that is not
+/// LibTorch's. Files are of exactly their planned size.
+Margins margins_of(Pool::Kind kind) {
+  if (kind == Pool::Kind::kGpu) return {0.1, 0.15};
+  return kind == Pool::Kind::kHost ? Margins{0.05, 0.05} : Margins{};
 }
 
 std::optional<dev_t> disk_of(const config::Offload& offload) {
@@ -33,9 +40,9 @@ std::int64_t Pool::needed(const Estimate& estimate) const {
 
 Fit Pool::fit(const Estimate& estimate) const {
   const auto need = static_cast<double>(needed(estimate));
-  const double margin = 1 + error_of(kind);
-  if (need * margin <= static_cast<double>(free)) return Fit::kYes;
-  return need > margin * static_cast<double>(free + swap) ? Fit::kNo : Fit::kDoubtful;
+  const auto [under, over] = margins_of(kind);
+  if (need * (1 + under) <= static_cast<double>(free)) return Fit::kYes;
+  return need > (1 + over) * static_cast<double>(free + swap) ? Fit::kNo : Fit::kDoubtful;
 }
 
 const Pool* Room::shortest(const Estimate& estimate) const {

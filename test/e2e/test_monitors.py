@@ -141,7 +141,7 @@ def test_a_profiler_sees_each_phase_as_a_range(dstrain, build_dir):
     dstrain.environment["NVTX_INJECTION64_PATH"] = str(recorder)
     run = dstrain.train({"train.max_steps": 2})
     calls = re.findall(r"^nvtx (.*)", run.stdout, re.MULTILINE)
-    assert calls == 2 * [call for phase in PHASES for call in (f"push {phase}", "pop")]
+    assert calls == 2 * ["push step", *(call for phase in PHASES for call in (f"push {phase}", "pop")), "pop"]
     assert "forward_ms" not in run.lines[0]
 
 
