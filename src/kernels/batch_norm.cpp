@@ -55,12 +55,18 @@ struct Sums {
     store<float>(strips.partials, (2 * strip + 1) * channels + column, second_total);
   }
 
+  /// A lane adds its strips in double. The CPU's one lane has hundreds, and in fp32 their rounding would cost
+  /// the variance two digits.
   static DS_DEVICE Sums of_all(const Team& team, const ChannelStrips& strips, int channel, int channels) {
-    Sums sums;
+    double totals[2][kPack] = {};
     team.stride(strips.count, [&](std::int64_t strip) {
-      sums.first += load<float>(strips.partials, 2 * strip * channels + channel);
-      sums.second += load<float>(strips.partials, (2 * strip + 1) * channels + channel);
+      for (int which = 0; which < 2; ++which) {
+        const Pack partial = load<float>(strips.partials, (2 * strip + which) * channels + channel);
+        for (int i = 0; i < kPack; ++i) totals[which][i] += partial[i];
+      }
     });
+    Sums sums{make_pack([&](int i) { return static_cast<float>(totals[0][i]); }),
+              make_pack([&](int i) { return static_cast<float>(totals[1][i]); })};
     team.sum(sums.first.values);
     team.sum(sums.second.values);
     return sums;
