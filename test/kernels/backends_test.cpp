@@ -22,11 +22,7 @@ namespace {
 using namespace kernels;
 using Ids = std::vector<std::int32_t>;
 
-#ifdef DSTRAIN_EMULATED
-constexpr std::int64_t kManyRows = 7;
-#else
 constexpr std::int64_t kManyRows = 2101;  // More than one row for each strip.
-#endif
 
 struct Shape {
   DType dtype;

@@ -26,11 +26,7 @@ struct Case {
   bool residual;
 };
 
-#ifdef DSTRAIN_EMULATED
-constexpr Case kLargest{DType::kFloat16, 3, 3, 4, 128, true, true};
-#else
 constexpr Case kLargest{DType::kFloat32, 600, 580, 16, 512, false, true};  // Strips longer than the shortest.
-#endif
 
 float* normal_floats(Side& side, std::int64_t count, float deviation = 1) {
   return static_cast<float*>(side.input(DType::kFloat32, count, deviation).data);

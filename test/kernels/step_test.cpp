@@ -5,6 +5,7 @@
 
 #include "kernels/backend/philox.h"
 #include "kernels/flat.h"
+#include "kernels/frozen.h"
 #include "kernels/update.h"
 
 namespace dstrain::test {
@@ -178,6 +179,34 @@ TEST_CASE("initial values are normal, and do not depend on where a shard begins"
   CHECK(std::abs(moments[1]) < 0.013);
   CHECK(std::abs(moments[2] - 1) < 0.018);
   CHECK(std::abs(moments[4] - 3) < 0.124);
+}
+
+TEST_CASE("1-bit LAMB's factor follows the trust ratio once it has settled, within both limits") {
+  Trust trust{};
+  const auto track = [&](double ratio, float* factor) {
+    const SumPair norms{ratio * ratio, 1};
+    run(OnCpu{},
+        TrackTrust{&norms,
+                   1,
+                   {.max_coeff = 3.5},
+                   {.coeff_beta = 0.75, .factor_max = 1.5, .factor_min = 0.9, .factor_threshold = 0.25},
+                   2,
+                   &trust,
+                   factor});
+    return factor != nullptr ? *factor : trust.average;
+  };
+  CHECK(track(1, nullptr) == 2);
+  CHECK(track(0, nullptr) == 2);
+  CHECK(track(2, nullptr) == 2.5);
+  float factor = 0;
+  for (int step = 0; step < 50; ++step) CHECK(track(1, &factor) == 2.5);
+  CHECK(track(1.1, &factor) == doctest::Approx(2.5 * 1.1));
+  CHECK(track(9, &factor) == doctest::Approx(2.5 * 1.1 * 1.25));
+  CHECK(track(9, &factor) == 3.5);
+  CHECK(track(0.8, &factor) == doctest::Approx(2.5 * 1.5 * 0.75));
+  CHECK(track(0.8, &factor) == doctest::Approx(2.5 * 0.9));
+  // As when an idle expert gets its first tokens.
+  CHECK(track(0.05, &factor) == doctest::Approx(4 * 0.05));
 }
 
 }  // namespace

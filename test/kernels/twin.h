@@ -12,12 +12,6 @@ namespace dstrain::test {
 
 bool has_cuda_device();
 
-/// Unlike `kernels::launch`, it reaches the emulated backend in a build without CUDA.
-template <class Backend, class Kernel>
-void start(Backend backend, const Kernel& kernel) {
-  run(backend, kernel);
-}
-
 /// One backend's side of a comparison. Both sides draw the same random inputs.
 class Side {
  public:
@@ -42,12 +36,8 @@ class Side {
 
   template <class Kernel>
   void run(const Kernel& kernel) const {
-    if (stream_.is_cuda) {
-      start(kernels::OnCuda{nullptr}, kernel);
-      synchronize();
-    } else {
-      start(kernels::OnCpu{}, kernel);
-    }
+    kernels::launch(stream_, kernel);
+    if (stream_.is_cuda) synchronize();
   }
 
  private:

@@ -268,8 +268,8 @@ TEST_CASE("a recomputation of attention has the dropout mask of the first run") 
     const at::Tensor first = ops::attend(method, qkv, attention, batch).context;
     const at::Tensor noise = pass.once([&] { return b.random({4}); });
     pass.keepsakes->is_recomputing = true;
-    CHECK(at::equal(ops::attend(method, qkv, attention, batch).context, first));
-    CHECK(at::equal(pass.once([&] { return b.random({4}); }), noise));
+    CHECK(at::equal(ops::attend(method, qkv, attention, batch).context.cpu(), first.cpu()));
+    CHECK(at::equal(pass.once([&] { return b.random({4}); }).cpu(), noise.cpu()));
   };
   for (const bool ragged : {true, false}) on_each_bench(test, ragged);
 }

@@ -81,8 +81,8 @@ class Team {
 };
 // NOLINTEND(readability-convert-member-functions-to-static)
 
-template <class Body>
-__global__ void __launch_bounds__(kUsualLanes) element_kernel(std::int64_t count, Body body) {
+template <int MaxLanes, class Body>
+__global__ void __launch_bounds__(MaxLanes) element_kernel(std::int64_t count, Body body) {
   const std::int64_t index = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (index < count) body(index);
 }
@@ -92,38 +92,43 @@ __global__ void __launch_bounds__(MaxLanes) team_kernel(int width, int tile_widt
   body(Team(width, tile_width), std::int64_t{blockIdx.x});
 }
 
-template <class... Args>
-void launch_grid(Backend backend, void (*kernel)(Args...), std::int64_t blocks, std::int64_t tiles,
-                 std::int64_t lanes, const Args&... args) {
+template <auto& Kernel, class... Args>
+void launch_grid(Backend backend, std::int64_t blocks, std::int64_t tiles, std::int64_t lanes,
+                 const Args&... args) {
   if (blocks == 0) return;
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks), static_cast<unsigned>(tiles));
   config.blockDim = dim3(static_cast<unsigned>(round_up(lanes, kWarp)));
   config.stream = static_cast<cudaStream_t>(backend.stream);
-  const cudaError_t status = cudaLaunchKernelEx(&config, kernel, args...);
+  const cudaError_t status = cudaLaunchKernelEx(&config, Kernel, args...);
   if (status != cudaSuccess) fail_launch(cudaGetErrorString(status));
 }
 
 template <class Body>
 void for_each(Backend backend, std::int64_t count, const Body& body) {
-  launch_grid(backend, element_kernel<Body>, divide_up(count, kUsualLanes), 1, kUsualLanes, count, body);
+  launch_grid<element_kernel<kUsualLanes, Body>>(backend, divide_up(count, kUsualLanes), 1, kUsualLanes,
+                                                 count, body);
 }
 
 template <class Body>
 void for_each_team(Backend backend, std::int64_t count, int lanes, const Body& body) {
-  launch_grid(backend, team_kernel<kUsualLanes, Body>, count, 1, lanes, 0, 0, body);
+  launch_grid<team_kernel<kUsualLanes, Body>>(backend, count, 1, lanes, 0, 0, body);
 }
 
 template <class Body>
 void for_each_large_team(Backend backend, std::int64_t count, const Body& body) {
-  launch_grid(backend, team_kernel<kMaxLanes, Body>, count, 1, kMaxLanes, 0, 0, body);
+  launch_grid<team_kernel<kMaxLanes, Body>>(backend, count, 1, kMaxLanes, 0, 0, body);
 }
 
 template <class Body>
 void for_each_tile(Backend backend, std::int64_t count, int width, int tile_width, const Body& body) {
   const int lanes = std::min(width, tile_width) / kPack;
-  auto* kernel = lanes <= kUsualLanes ? &team_kernel<kUsualLanes, Body> : &team_kernel<kMaxLanes, Body>;
-  launch_grid(backend, kernel, count, divide_up(width, tile_width), lanes, width, tile_width, body);
+  const std::int64_t tiles = divide_up(width, tile_width);
+  if (lanes <= kUsualLanes) {
+    launch_grid<team_kernel<kUsualLanes, Body>>(backend, count, tiles, lanes, width, tile_width, body);
+  } else {
+    launch_grid<team_kernel<kMaxLanes, Body>>(backend, count, tiles, lanes, width, tile_width, body);
+  }
 }
 
 }  // namespace DS_BACKEND

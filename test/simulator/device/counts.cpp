@@ -1,0 +1,77 @@
+#include "simulator/device/counts.h"
+
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "simulator/device/failure.h"
+#include "simulator/device/options.h"
+
+namespace dstrain::simulator::counts {
+namespace {
+
+thread_local int depth = 0;       ///< Of the open ranges,
+thread_local int step_depth = 0;  ///< and of the step's among them, or 0.
+
+std::shared_ptr<Step>& last_step() {
+  static auto* step = new std::shared_ptr<Step>;
+  return *step;
+}
+
+int push_range(const char* name) {
+  ++depth;
+  if (std::string_view(name) == "step") {
+    step_depth = depth;
+    last_step() = std::make_shared<Step>();
+  }
+  return depth - 1;
+}
+
+int pop_range() {
+  if (depth == step_depth) step_depth = 0;
+  return --depth;
+}
+
+void write_counts() {
+  const std::string& path = options().counts_file;
+  if (!last_step()) fail("--counts has nothing to write in {}, because no training step ran", path);
+  Tally total;
+  auto by_name = nlohmann::ordered_json::object();
+  for (const auto& [name, tally] : last_step()->by_name) {
+    total = {total.nodes + tally.nodes, total.kernel_bytes + tally.kernel_bytes};
+    by_name[name] = {{"nodes", tally.nodes}, {"kernel_bytes", tally.kernel_bytes}};
+  }
+  const nlohmann::ordered_json counts = {{"nodes", total.nodes},
+                                         {"kernel_bytes", total.kernel_bytes},
+                                         {"host_syncs", last_step()->host_syncs},
+                                         {"by_name", by_name}};
+  if (!(std::ofstream(path) << counts.dump(2) << '\n' << std::flush)) fail("cannot write {}", path);
+}
+
+// A program that has failed keeps its own status.
+[[gnu::constructor]] void write_counts_at_exit() {
+  if (options().counts_file.empty()) return;
+  on_exit([](int status, void* /*unused*/) { status == 0 ? write_counts() : void(); }, nullptr);
+}
+
+}  // namespace
+
+std::shared_ptr<Step> current_step() { return step_depth > 0 ? last_step() : nullptr; }
+
+/// NVTX calls this in the library that NVTX_INJECTION64_PATH names.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t tables) {
+  const auto* callbacks = static_cast<const NvtxExportTableCallbacks*>(tables(NVTX_ETID_CALLBACKS));
+  NvtxFunctionTable core = nullptr;
+  unsigned size = 0;
+  if (callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &core, &size) == 0) return 0;
+  *core[NVTX_CBID_CORE_RangePushA] = reinterpret_cast<NvtxFunctionPointer>(push_range);
+  *core[NVTX_CBID_CORE_RangePop] = reinterpret_cast<NvtxFunctionPointer>(pop_range);
+  return 1;
+}
+
+}  // namespace dstrain::simulator::counts

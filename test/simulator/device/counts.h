@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+/// What `--counts` reports. A step is what the program issues inside an NVTX range named "step".
+namespace dstrain::simulator::counts {
+
+struct Tally {
+  std::int64_t nodes = 0;
+  std::int64_t kernel_bytes = 0;
+};
+
+struct Step {
+  std::map<std::string, Tally> by_name;  ///< The device's thread adds to it as the work runs.
+  std::int64_t host_syncs = 0;
+};
+
+/// The step that the calling thread is issuing, or null.
+std::shared_ptr<Step> current_step();
+
+}  // namespace dstrain::simulator::counts

@@ -1,0 +1,2 @@
+// The one kernel outside src/kernels.
+#include "comm/stamp.cu"  // NOLINT(bugprone-suspicious-include)
