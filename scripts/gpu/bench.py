@@ -9,8 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from bundle import offer_deepspeed
 from outcomes import Check
-from runner import Runner, Settings
+from runner import REPO, Runner, Settings
 from timing import Timer, targets_of
 from workloads import DEEPSPEED, PEERS, WORKLOADS, Data, Workload
 
@@ -18,7 +19,7 @@ EXTRAS = (*PEERS, "floor", "profile")
 
 
 def attempt(workload: Workload, part: str, action: Callable[[], object]) -> str:
-    return Check(f"{workload.name}/{part}", lambda: (action(), "measured")[1]).attempt()
+    return Check(f"{workload.name}/{part}", lambda: (action(), "measured")[1]).attempt().verdict
 
 
 def measure(timer: Timer, workload: Workload, skipped: list[str]) -> list[str]:
@@ -104,6 +105,7 @@ def main() -> int:
     outcomes, findings = [], []
     rows: list[Settings] = []
     with tempfile.TemporaryDirectory() as scratch:
+        offer_deepspeed(REPO, Path(scratch))
         for workload in workloads:
             device = "cpu" if workload.device == "cpu" else options.device
             runner = Runner(options.build, device, Path(scratch))

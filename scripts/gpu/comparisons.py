@@ -21,7 +21,11 @@ SMALL: Settings = {
     "gradient_clipping": 0,
     "debug.poison_buffers": True,
 }
-TEXT = SMALL | {"model.layers": 3, "model.dropout": 0.1, "data.max_length": 64}
+# Narrow, since the simulator's time grows with the width. Each kind of attention also runs with WIDE's heads,
+# which are as large as a real model's.
+NARROW: Settings = {"model.hidden": 48, "model.ffn": 96, "model.heads": 2}
+WIDE: Settings = {"model.hidden": 128, "model.ffn": 512, "model.heads": 2}
+TEXT = SMALL | NARROW | {"model.layers": 3, "model.dropout": 0.1, "data.max_length": 64}
 MODELS: dict[str, Settings] = {
     "squad": TEXT | {"model.name": "bert-tiny"},
     "mlm": TEXT | {"model.name": "bert-tiny", "model.task": "mlm"},
@@ -31,6 +35,15 @@ MODELS: dict[str, Settings] = {
     "resnet": SMALL | {"model.name": "resnet20", "data.max_examples": 60, "train.max_steps": 3},
 }
 
+ON_CPU: Settings = {"train.device": "cpu", "debug.mimic_gpu": False}
+BERT_LARGE: Settings = {
+    "model.name": "bert-large",
+    "model.pretrained": False,
+    "model.layers": 24,
+    "model.hidden": 1024,
+    "model.ffn": 4096,
+    "model.heads": 16,
+}
 FP32: Settings = {"data_types.param_dtype": "fp32"}
 FP16: Settings = {"fp16": {"enabled": True, "initial_scale_power": 10}}
 BF16: Settings = {"bf16.enabled": True}
@@ -42,6 +55,7 @@ REPEATABLE: Settings = {"train.deterministic": True}
 DROPLESS: Settings = {"model.moe.drop_tokens": False, "model.moe.k": 2}
 SPREAD: Settings = {"model.moe.ep_size": 2}
 EVALUATING: Settings = {"data.eval": "synthetic", "train.eval_every": 3}
+TIMERS: Settings = {"wall_clock_breakdown": True, "comms_logger.enabled": True}
 RECOMPUTING: Settings = {"activation_checkpointing.enabled": True}
 # So that there are moments to offload.
 MOMENTUM: Settings = {"optimizer": {"type": "SGD", "params": {"lr": 0.0005, "momentum": 0.9}}}
@@ -87,7 +101,7 @@ class Comparison:
 
 
 def against_cpu(name: str, settings: Settings, tolerance: float) -> Comparison:
-    return Comparison(name, settings, settings | {"train.device": "cpu", "debug.mimic_gpu": False}, tolerance)
+    return Comparison(name, settings, settings | ON_CPU, tolerance)
 
 
 def against_eager(name: str, settings: Settings, tolerance: float = 0, ranks: int = 1) -> Comparison:
@@ -117,10 +131,12 @@ def against_one_rank(
 
 COMPARISONS = [
     against_cpu("squad/cpu/fp32", FP32, FP32_ROUNDING),
-    against_cpu("squad/cpu/fp16", FP16 | NO_DROPOUT, FP16_ROUNDING),
+    against_cpu("squad/cpu/fp16", FP16 | NO_DROPOUT | WIDE, FP16_ROUNDING),
     against_cpu("squad/cpu/bf16", BF16 | NO_DROPOUT | split(0, 3), BF16_ROUNDING),
     against_eager("squad/eager/fp16", FP16 | REPEATABLE),
     against_eager("squad/eager/stage2", BF16 | REPEATABLE | split(2, 3), ranks=2),
+    against_without("squad/evaluating", EVALUATING, FP16 | REPEATABLE),
+    against_without("gpt/timers", TIMERS, FP16 | REPEATABLE | split(2, 2), ranks=2),
     against_no_overlap("squad/overlap", FP16 | REPEATABLE | split(2, 2)),
     against_one_rank("squad/ranks/stage0", FP32, 2, split(0, 1), FP32_ROUNDING),
     against_one_rank("squad/ranks/stage1", FP32, 3, split(1, 2), FP32_ROUNDING),
@@ -131,9 +147,9 @@ COMPARISONS = [
     against_eager("mlm/eager", BF16 | REPEATABLE),
     against_one_rank("mlm/ranks", FP32, 2, split(2, 2), FP32_ROUNDING),
     against_cpu("gpt/cpu/fp32", FP32, FP32_ROUNDING),
-    against_cpu("gpt/cpu/cudnn/fp16", FP16 | NO_DROPOUT, FP16_ROUNDING),
+    against_cpu("gpt/cpu/cudnn/fp16", FP16 | NO_DROPOUT | WIDE, FP16_ROUNDING),
     against_cpu("gpt/cpu/cudnn/bf16", BF16 | NO_DROPOUT | split(1, 3), BF16_ROUNDING),
-    against_cpu("gpt/cpu/flash", FP16 | NO_DROPOUT | REPEATABLE, FP16_ROUNDING),
+    against_cpu("gpt/cpu/flash", FP16 | NO_DROPOUT | WIDE | REPEATABLE, FP16_ROUNDING),
     # cuDNN's backward pass is not repeatable, but its dropout is.
     against_eager("gpt/eager/cudnn", FP16, FP16_ROUNDING),
     against_eager("gpt/eager/flash", BF16 | REPEATABLE),
@@ -141,6 +157,7 @@ COMPARISONS = [
     against_one_rank("gpt/ranks/cudnn", FP16 | NO_DROPOUT, 2, split(1, 2), FP16_ROUNDING),
     against_cpu("moe/cpu/fp32", FP32, FP32_ROUTING),
     against_cpu("moe/cpu/bf16", BF16 | NO_DROPOUT | {"model.moe.use_residual": True}, BF16_ROUNDING),
+    against_cpu("moe/cpu/fp16", FP16 | NO_DROPOUT, FP16_ROUNDING),
     against_cpu("moe/cpu/dropless", FP16 | NO_DROPOUT | DROPLESS, FP16_ROUNDING),
     against_eager("moe/eager", BF16 | REPEATABLE | SPREAD | split(2, 2), ranks=4),
     against_no_overlap("moe/overlap", FP16 | REPEATABLE | SPREAD | split(2, 2)),
@@ -207,8 +224,12 @@ def optimizer(kind: str) -> Settings:
 FP32_ADAPTIVE = 1e-3
 OPTIMIZERS = [
     *(
-        against_cpu(f"gpt/optimizer/{kind.lower()}", FP32 | optimizer(kind) | split(1, 1), FP32_ADAPTIVE)
-        for kind in ("Lamb", "Lion", "Adagrad", "Muon")
+        against_cpu(f"gpt/optimizer/{kind.lower()}", FP32 | optimizer(kind), FP32_ADAPTIVE)
+        for kind in ("Adam", "Lamb", "Lion", "Adagrad", "Muon")
+    ),
+    *(
+        against_cpu(f"gpt/forced/{kind.lower()}", FP32 | optimizer(kind) | split(1, 1), FP32_ADAPTIVE)
+        for kind in ("Lamb", "Muon")
     ),
     *(
         against_eager(f"gpt/eager/{kind.lower()}", BF16 | REPEATABLE | optimizer(kind) | split(2, 1), ranks=2)

@@ -5,9 +5,10 @@ from functools import partial
 
 from comparisons import BF16, RECOMPUTING
 from outcomes import Check, NotCheckedError, require
-from runner import Runner, Settings
+from runner import DRY, Runner, Settings
 
-PLAN_TOLERANCE = 0.1
+# How far the plan may be under the peak, and how far over it without its allowance for workspaces.
+PLAN_UNDER, PLAN_OVER = 0.02, 0.15
 PLAN_RANKS = 2
 
 JOB = BF16 | {
@@ -15,13 +16,14 @@ JOB = BF16 | {
     "data.train": "synthetic",
     "data.eval": False,
     "train.max_steps": 3,
+    "train.save_every": 0,
     "optimizer": {"type": "Adam", "params": {"lr": 1e-6}},
     "scheduler.type": "Constant",
 }
-# Of each family: a model and a batch large enough that the allocator's rounding is lost in them, and a model
-# for the rehearsal.
+# Of each family: a model at full size and its batch, and a model for the rehearsal on the CPU.
 FAMILIES = {
     "squad": ("bert-base", 192, "bert-tiny"),
+    "mlm": ("bert-base", 64, "bert-tiny"),
     "gpt": ("gpt2", 8, "gpt-tiny"),
     "moe": ("moe-gpt", 8, "moe-gpt-tiny"),
     "resnet": ("resnet18", 1024, "resnet20"),
@@ -33,22 +35,32 @@ LAYOUTS: dict[str, Settings] = {
 }
 
 LARGE_GPT: Settings = {"model.name": "gpt-1.3b", "model.layers": 30, "model.hidden": 4096, "model.heads": 32}
-FEWEST_PARAMETERS = 6e9
+# The simulator computes a smaller one, on a card that its state exceeds too.
+SCALED_GPT = LARGE_GPT | {"model.layers": 8, "model.hidden": 512, "model.heads": 8, "data.max_length": 32}
+SCALED_CARD_MIB, CONTEXT_MIB = 320, 520
+STATE_BYTES = 16  # Of a parameter: its weight and gradient in 16 bits, and its master and moments in 32.
 LARGE_GPT_TIMEOUT_S = 560
 
 
 def compare_with_plan(runner: Runner, family: str, layout: Settings) -> str:
     full, batch, tiny = FAMILIES[family]
-    name, batch = (full, batch) if runner.on_gpu else (tiny, PLAN_RANKS)
+    on_cpu = runner.device == "cpu"
+    name, batch = (tiny, PLAN_RANKS) if on_cpu else (full, batch)
     job = JOB | layout | {"model.name": name, "train_batch_size": batch, "data.max_examples": 3 * batch}
-    job["gradient_accumulation_steps"] = 1
-    memory = "device" if runner.on_gpu else "host"
-    planned = runner.plan(job, PLAN_RANKS)[f"{memory}_bytes"]
-    peak = runner.train(job, PLAN_RANKS).summary[f"peak_{memory}_bytes"]
-    report = f"planned {planned / 1e9:.2f} GB, measured {peak / 1e9:.2f} GB ({planned / peak - 1:+.0%})"
-    if not runner.on_gpu:
+    job |= {"gradient_accumulation_steps": 1} | ({"model.task": "mlm"} if family == "mlm" else {})
+    memory = "host" if on_cpu else "device"
+    plan = runner.plan(job, PLAN_RANKS)
+    planned = plan[f"{memory}_bytes"]
+    bare = planned - plan["breakdown"]["workspaces"]
+    peak = runner.train(job, PLAN_RANKS, simulation=DRY).summary[f"peak_{memory}_bytes"]
+    report = f"planned {bare / 1e9:.2f} GB for a peak of {peak / 1e9:.2f} GB ({bare / peak - 1:+.1%})"
+    if planned > bare:
+        report += f", and {(planned - bare) / 1e9:.2f} GB for workspaces"
+    if on_cpu:
         raise NotCheckedError(f"{report}, of the host; the target needs a GPU")
-    return require(abs(planned / peak - 1) <= PLAN_TOLERANCE, report)
+    # The simulator's libraries take no workspaces.
+    covers = (planned if runner.on_gpu else bare) >= (1 - PLAN_UNDER) * peak
+    return require(covers and bare <= (1 + PLAN_OVER) * peak, report)
 
 
 def require_room(runner: Runner, plan: Settings) -> None:
@@ -65,19 +77,23 @@ def require_room(runner: Runner, plan: Settings) -> None:
 def train_large_gpt(runner: Runner) -> str:
     """Every step has the same two samples and no dropout, so small updates must lower the loss."""
     job = JOB | OFFLOADING | {"train_batch_size": 2, "data.max_examples": 2, "train.max_steps": 5}
-    job |= LARGE_GPT if runner.on_gpu else {"model.name": "gpt-tiny"}
+    job |= LARGE_GPT if runner.on_gpu else SCALED_GPT if runner.is_simulated else {"model.name": "gpt-tiny"}
     require_room(runner, runner.plan(job))
-    run = runner.train(job, timeout_s=LARGE_GPT_TIMEOUT_S)
+    small_card = ("--memory", str(SCALED_CARD_MIB + CONTEXT_MIB))
+    run = runner.train(job, timeout_s=LARGE_GPT_TIMEOUT_S, simulation=small_card)
     summary, first, last = run.summary, run.steps[0], run.steps[-1]
     report = (
         f"{summary['parameters']:,} parameters in {summary['peak_device_bytes'] / 1e9:.1f} GB of the GPU and "
-        f"{summary['peak_host_bytes'] / 1e9:.1f} GB of the host, {last['step_ms'] / 1000:.1f} s a step, "
+        f"{summary['peak_host_bytes'] / 1e9:.1f} GB of the host, "
         f"loss from {first['loss']:.4f} to {last['loss']:.4f}, {summary['skipped_steps']} steps skipped"
     )
+    if runner.on_gpu:
+        report += f", {last['step_ms'] / 1000:.1f} s a step"
     require(summary["skipped_steps"] == 0 and last["loss"] < first["loss"], report)
-    if not runner.on_gpu:
+    if runner.device == "cpu":
         raise NotCheckedError(f"{report}; the full size needs a GPU")
-    return require(summary["parameters"] >= FEWEST_PARAMETERS and summary["peak_device_bytes"] < 80e9, report)
+    card_bytes = 80e9 if runner.on_gpu else SCALED_CARD_MIB * 2**20
+    return require(summary["peak_device_bytes"] < card_bytes < STATE_BYTES * summary["parameters"], report)
 
 
 def checks(runner: Runner) -> list[Check]:

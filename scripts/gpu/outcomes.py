@@ -13,6 +13,10 @@ class NotCheckedError(Exception):
     pass
 
 
+class OutOfTimeError(Exception):
+    """The budget of the whole run is spent."""
+
+
 def require(condition: bool, report: str) -> str:
     if not condition:
         raise CheckFailedError(report)
@@ -20,24 +24,35 @@ def require(condition: bool, report: str) -> str:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    verdict: str  # ok, open, FAILED, or cut where the budget ended it.
+    report: str
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Check:
     name: str  # Words joined by slashes.
     action: Callable[[], str]  # Returns a short report, or raises one of the errors above.
     alone: bool = False  # Whether it needs the GPU to itself.
+    is_timing: bool = False  # Whether only a real GPU can judge it.
 
     def answers_to(self, name: str) -> bool:
         return set(name.split("/")) <= set(self.name.split("/"))
 
-    def attempt(self) -> str:
-        """Prints a line, and returns its first word: ok, open or FAILED."""
+    def attempt(self) -> Outcome:
+        """Also prints a line."""
         began = time.monotonic()
         try:
-            outcome, report = "ok", self.action()
+            verdict, report = "ok", self.action()
         except NotCheckedError as error:
-            outcome, report = "open", str(error)
+            verdict, report = "open", str(error)
+        except OutOfTimeError:
+            verdict, report = "cut", "the budget ran out"
         except CheckFailedError as error:
-            outcome, report = "FAILED", str(error)
+            verdict, report = "FAILED", str(error)
         except Exception as error:  # Time on a GPU is scarce, so the other checks still run.
-            outcome, report = "FAILED", repr(error)
-        print(f"{outcome:6} {self.name} ({time.monotonic() - began:.0f} s): {report}\n", end="", flush=True)
-        return outcome
+            verdict, report = "FAILED", repr(error)
+        seconds = time.monotonic() - began
+        print(f"{verdict:6} {self.name} ({seconds:.0f} s): {report}\n", end="", flush=True)
+        return Outcome(verdict, report, round(seconds, 1))

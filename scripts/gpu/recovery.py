@@ -8,6 +8,7 @@ from pathlib import Path
 
 from comparisons import (
     ADAM,
+    BERT_LARGE,
     BF16,
     FP16,
     FP32,
@@ -53,7 +54,7 @@ def resume_on_cpu(runner: Runner) -> str:
 def stall(runner: Runner) -> str:
     job = MODELS["squad"] | FP16 | ADAM | {"debug.poison_buffers": False, "train.save_every": 5}
     if runner.on_gpu:
-        job |= {"model.name": "bert-large", "model.pretrained": False, "model.layers": 24}
+        job |= BERT_LARGE
     seconds = runner.train(job).summary["save_stall_s"]
     return require(0 < seconds < 0.5 or not runner.on_gpu, f"a save stalls training for {seconds:.2f} s")
 
@@ -74,5 +75,5 @@ def checks(runner: Runner) -> list[Check]:
         *(Check(f"recover/resume/{model}", partial(resume, runner, model)) for model in CASES),
         Check("recover/resume/on-cpu", partial(resume_on_cpu, runner)),
         Check("recover/watchdog", partial(stop_a_rank, runner), alone=True),
-        Check("recover/stall", partial(stall, runner), alone=True),
+        Check("recover/stall", partial(stall, runner), alone=True, is_timing=True),
     ]

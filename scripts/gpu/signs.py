@@ -7,9 +7,20 @@ from array import array
 from functools import partial
 from pathlib import Path
 
-from comparisons import BF16, FP16, MODELS, REPEATABLE, SPREAD, agreement
+from comparisons import (
+    BERT_LARGE,
+    BF16,
+    FP16,
+    FP32,
+    FP32_ADAPTIVE,
+    MODELS,
+    ON_CPU,
+    REPEATABLE,
+    SPREAD,
+    agreement,
+)
 from outcomes import Check, require
-from runner import REPO, Runner, Settings, execute, launcher_for
+from runner import REPO, Runner, Settings, launcher_for
 
 KINDS = ("OneBitAdam", "ZeroOneAdam", "OneBitLamb")
 
@@ -35,8 +46,8 @@ def same_bits(runner: Runner) -> str:
             (folder / file).write_bytes(array("f", (draws.gauss(1, 1) for _ in range(count))).tobytes())
         results = []
         for device in (runner.device, "cpu"):
-            program = runner.build / "test" / "reduce_signs"
-            execute([*launcher_for(ranks, folder), program, device, folder, *lengths])
+            program = runner.program("test/reduce_signs")
+            runner.execute([*launcher_for(ranks, folder), *program, device, folder, *lengths])
             outputs = [f"{kind}.{rank}" for kind in ("messages", "worker", "server") for rank in range(ranks)]
             results.append([(folder / output).read_bytes() for output in outputs])
     require(results[0] == results[1], "the messages or the error buffers differ")
@@ -51,6 +62,11 @@ def converge(runner: Runner, kind: str) -> str:
     return require(f1 > 85 and saving >= 15, f"F1 {f1:.1f} on {saving:.1f} times fewer bytes")
 
 
+def match_cpu(runner: Runner, kind: str) -> str:
+    job = MODELS["gpt"] | FP32 | compressed(kind, 3, 2e-4)
+    return agreement(runner.train(job), runner.train(job | ON_CPU), FP32_ADAPTIVE)
+
+
 def replay(runner: Runner, kind: str) -> str:
     job = MODELS["moe"] | BF16 | REPEATABLE | SPREAD | compressed(kind, 3)
     return agreement(runner.train(job, 4), runner.train(job | {"debug.cuda_graphs": False}, 4), 0)
@@ -63,7 +79,7 @@ def cost(runner: Runner) -> str:
     )
     job |= {"wall_clock_breakdown": True, "debug.force_collectives": True, "train.save_every": 0}
     if runner.on_gpu:
-        job |= {"model.name": "bert-large", "model.pretrained": False, "model.layers": 24}
+        job |= BERT_LARGE
 
     def median_ms(optimizer: Settings, *phases: str) -> float:
         steps = runner.train(job | optimizer).steps[10:]
@@ -78,7 +94,8 @@ def cost(runner: Runner) -> str:
 def checks(runner: Runner) -> list[Check]:
     return [
         Check("compress/bits", partial(same_bits, runner)),
+        *(Check(f"gpt/optimizer/{kind.lower()}", partial(match_cpu, runner, kind)) for kind in KINDS),
         *(Check(f"compress/converge/{kind.lower()}", partial(converge, runner, kind)) for kind in KINDS),
         *(Check(f"compress/eager/{kind.lower()}", partial(replay, runner, kind)) for kind in KINDS),
-        Check("compress/cost", partial(cost, runner), alone=True),
+        Check("compress/cost", partial(cost, runner), alone=True, is_timing=True),
     ]

@@ -14,7 +14,8 @@ from typing import Any
 
 import kernel_trace
 from outcomes import Check, CheckFailedError, NotCheckedError, require
-from runner import REPO, Run, Runner, Settings, execute, launcher_for
+from results import write_json
+from runner import REPO, Run, Runner, Settings, launcher_for
 from workloads import COMPILED, DEEPSPEED, MAIN_CONFIG, PACKED, WORKLOADS, Data, Workload, write_long_question
 
 PEER = REPO / "scripts" / "reference" / "time_peer.py"
@@ -91,6 +92,9 @@ class Timer:
     def rows_of(self, workload: Workload) -> list[Settings]:
         return [row for row in self.rows if row["workload"] == workload.name]
 
+    def row_of(self, workload: Workload, system: str) -> Settings | None:
+        return next((row for row in self.rows_of(workload) if row["system"] == system), None)
+
     def time_dstrain(self, workload: Workload, system: str = "dstrain") -> Settings:
         self._runner.prepare(self._job(workload), MAIN_CONFIG)
         run = self._train(workload)
@@ -101,6 +105,7 @@ class Timer:
             "stage": workload.stages[0],
             "tokens_per_sample": run.steps[-1]["tokens"] / run.steps[-1]["samples"],
             "losses": [run.steps[0]["loss"], run.steps[-1]["loss"]],
+            "device": run.summary["device_name"],
         }
         return self._record(workload, system, timing)
 
@@ -164,19 +169,19 @@ class Timer:
         dtype = workload.dtype if self._runner.on_gpu else "fp32"
         options += ["--device", self._runner.device, "--dtype", dtype, "--micro-batch", workload.micro_batch]
         options += ["--layers", workload.layers, "--width", workload.width]
-        options += ["--tokens", self.rows_of(workload)[0]["tokens_per_sample"]]
+        options += ["--tokens", (self.row_of(workload, "dstrain") or {})["tokens_per_sample"]]
         with tempfile.TemporaryDirectory(dir=self._runner.scratch) as folder:
             result = Path(folder, "result.json")
             launcher = launcher_for(1 if system == "floor" else workload.ranks, Path(folder))
             command = [*threads_of(workload), *launcher, sys.executable, PEER, system, workload.model, result]
-            execute([*command, *options, "--launched", time.time()], TIMEOUT_S)
+            self._runner.execute([*command, *options, "--launched", time.time()], TIMEOUT_S)
             figures: Settings = json.loads(result.read_text())
         return figures
 
     def _record(self, workload: Workload, system: str, timing: Settings) -> Settings:
         row = {"workload": workload.name, "system": system} | timing
         row["samples_per_s"] = 1000 * workload.micro_batch * workload.ranks / timing["step_ms"]
-        row |= {"device": self._train(workload).summary["device_name"], "tiny": workload.is_tiny}
+        row |= {"device": (self.row_of(workload, "dstrain") or row)["device"], "tiny": workload.is_tiny}
         self.rows.append(row)
         self._save()
         return row
@@ -184,40 +189,53 @@ class Timer:
     def _save(self) -> None:
         """After each figure, so that a run which is cut short keeps what it has measured."""
         if self._json_file:
-            self._json_file.write_text(json.dumps(self.rows, indent=2) + "\n")
+            write_json(self._json_file, self.rows)
 
 
 def threads_of(workload: Workload) -> list[str]:
     return ["env", "OMP_NUM_THREADS=1"] if workload.device == "cpu" else []
 
 
+def time_peers(timer: Timer, workload: Workload) -> tuple[list[str], list[str]]:
+    """Times those that have no row yet. Returns what was missing for some, and how others failed."""
+    missing, failures = [], []
+    for peer in workload.peers:
+        try:
+            if not timer.row_of(workload, peer):
+                timer.time_peer(workload, peer)
+        except NotCheckedError as error:
+            missing.append(f"{peer} was not timed: {error}")
+        except CheckFailedError as error:
+            failures.append(f"{peer} failed with {error}")
+    return missing, failures
+
+
 def check_speed(timer: Timer, workload: Workload) -> str:
-    own = timer.time_dstrain(workload)
+    own = timer.row_of(workload, "dstrain") or timer.time_dstrain(workload)
     report = (
         f"{own['step_ms']:.2f} ms a step in {own['peak_bytes'] / 1e9:.1f} GB, first step at "
         f"{own['first_step_s']:.1f} s, loss from {own['losses'][0]:.2f} to {own['losses'][1]:.2f}"
     )
     targets = []
     if workload.forces_collectives:
-        plain = timer.time_dstrain(replace(workload, stages=(0,), forces_collectives=False), "dstrain-stage0")
+        plain = timer.row_of(workload, "dstrain-stage0") or timer.time_dstrain(
+            replace(workload, stages=(0,), forces_collectives=False), "dstrain-stage0"
+        )
         targets.append(Target("speed over stage 0", plain["step_ms"] / own["step_ms"], 1 / COST_OF_STAGE_3))
     if workload.is_tiny:
-        raise NotCheckedError(f"{report}; the targets need a GPU")
-    package = missing_package(workload, DEEPSPEED)
-    try:
-        if not package:
-            timer.time_peer(workload, DEEPSPEED)
-    except CheckFailedError as error:
-        raise CheckFailedError(f"{report}; DeepSpeed failed with {error}") from error
+        raise NotCheckedError(f"a rehearsal, whose times mean nothing: {report}")
+    missing, failures = time_peers(timer, workload)
     targets += targets_of(workload, timer.rows_of(workload))
-    report = require(all(target.is_met for target in targets), "; ".join([report, *map(str, targets)]))
-    if package:
-        raise NotCheckedError(f"{report}; the targets over DeepSpeed need the package {package}")
+    report = "; ".join([report, *map(str, targets), *missing, *failures])
+    require(all(target.is_met for target in targets) and not failures, report)
+    if missing:
+        raise NotCheckedError(report)
     return report
 
 
-def checks(runner: Runner, data: Data, json_file: Path | None) -> list[Check]:
-    """scripts/check_gpu's. It leaves the compiled peers, which take minutes, to scripts/bench."""
-    timer = Timer(runner, data, json_file, quick=False, rows=[])
+def checks(runner: Runner, timer: Timer) -> list[Check]:
     workloads = [each if runner.on_gpu else each.shrunk() for each in WORKLOADS if each.device == "cuda"]
-    return [Check(f"time/{each.name}", partial(check_speed, timer, each), alone=True) for each in workloads]
+    return [
+        Check(f"time/{each.name}", partial(check_speed, timer, each), alone=True, is_timing=True)
+        for each in workloads
+    ]

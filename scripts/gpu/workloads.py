@@ -11,6 +11,7 @@ from pathlib import Path
 from runner import REPO, Settings
 
 MAIN_CONFIG = REPO / "configs" / "deepspeed_bsz24_config.json"
+BUNDLED_DATA = "bundled_data"
 
 DEEPSPEED, COMPILED, PACKED = PEERS = ("deepspeed", "torch-compile", "torch-packed")
 
@@ -41,17 +42,24 @@ class Data:
         return Data(*(getattr(options, field.name) for field in dataclasses.fields(Data)))
 
 
+def data_in(folder: Path | str) -> Data:
+    """Laid out as the tests' data is."""
+    return Data(
+        squad=f"{folder}/squad/train-v1.1.subset.json.gz",
+        bert_tokenizer=f"{folder}/tokenizers/bert-base-uncased",
+        text=f"{folder}/wikitext-2/wiki.train.tokens.gz",
+        gpt_tokenizer=f"{folder}/tokenizers/gpt2",
+        cifar=f"{folder}/cifar10",
+    )
+
+
 def default_data() -> Data:
-    """The tests' data, found as scripts/test finds it, or else what scripts/download leaves."""
+    """A bundle's own, or the tests' as scripts/test finds it, or else what scripts/download leaves."""
+    if (REPO / BUNDLED_DATA).is_dir():
+        return data_in(REPO / BUNDLED_DATA)
     beside = REPO.parent / "shared" / "data"
     if folder := os.environ.get("DSTRAIN_TEST_DATA", str(beside) if beside.is_dir() else ""):
-        return Data(
-            squad=f"{folder}/squad/train-v1.1.subset.json.gz",
-            bert_tokenizer=f"{folder}/tokenizers/bert-base-uncased",
-            text=f"{folder}/wikitext-2/wiki.train.tokens.gz",
-            gpt_tokenizer=f"{folder}/tokenizers/gpt2",
-            cifar=f"{folder}/cifar10",
-        )
+        return data_in(folder)
     return Data(
         squad="data/squad/train-v1.1.json",
         bert_tokenizer="google-bert/bert-base-uncased",
@@ -75,10 +83,13 @@ def job_for(model: str, data: Data, full_size: bool) -> Settings:
     return job | {"data.train": data.cifar}
 
 
+def read_unzipped(file: Path) -> bytes:
+    return gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+
+
 def write_long_question(squad: Path, copy: Path, characters: int) -> None:
     """SQuAD's first question, about all its paragraphs in a row. All its windows but the last are full."""
-    raw = squad.read_bytes()
-    articles = json.loads(gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw)["data"]
+    articles = json.loads(read_unzipped(squad))["data"]
     paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
     context = " ".join(paragraph["context"] for paragraph in paragraphs)[:characters]
     long = {"context": context, "qas": paragraphs[0]["qas"][:1]}

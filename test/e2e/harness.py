@@ -79,6 +79,14 @@ class Run:
             assert str(part) in self.stderr
 
 
+def without_cublas(build_dir):
+    """Loading cuBLASLt is half of a process's start. With no GPU to use it, the simulator's stub will do."""
+    stubs = [
+        str(file) for file in build_dir.glob("test/simulator/stubs/libcublasLt*") if " " not in str(file)
+    ]
+    return {"LD_PRELOAD": stubs[0]} if stubs and not Path("/dev/nvidiactl").exists() else {}
+
+
 class Dstrain:
     """Runs in a folder of its own, with its own caches."""
 
@@ -94,6 +102,7 @@ class Dstrain:
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "OMPI_MCA_mpi_yield_when_idle": "1",
             "OMPI_MCA_odls_base_sigkill_timeout": "0",
+            **without_cublas(binary.parent),
         }
 
     def command_line(self, arguments, settings, ranks):

@@ -31,19 +31,28 @@ def test_checks_are_chosen_by_the_words_of_their_names(dstrain, repo, build_dir)
         dstrain, repo, build_dir, "--list", "ranks/moe", "time", "--skip", "bert-3", "--skip", "capacity"
     )
     assert listed.stdout.split() == [
-        "moe/ranks/dropless",
-        "moe/ranks/stage3",
         "time/bert-24",
-        "time/bert-full",
-        "time/bert-offload",
-        "time/bert-zero3",
         "time/gpt2",
         "time/moe",
         "time/resnet18",
+        "moe/ranks/dropless",
+        "moe/ranks/stage3",
+        "time/bert-full",
+        "time/bert-offload",
+        "time/bert-zero3",
     ]
     misspelt = check(dstrain, repo, build_dir, "moe", "resnett")
     assert misspelt.returncode == 2
     assert "no check is called resnett" in misspelt.stderr
+
+
+def test_the_most_valuable_checks_come_first_and_the_simulator_takes_no_timing(dstrain, repo, build_dir):
+    names = check(dstrain, repo, build_dir, "--list").stdout.split()
+    kinds = list(dict.fromkeys(name.partition("/")[0] for name in names))
+    assert kinds[:5] == ["kernels", "ops", "main-job", "time", "sanitizer"]
+    simulated = check(dstrain, repo, build_dir, "--list", "--device", "simulated").stdout.split()
+    left_out = {name for name in names if name not in simulated and not name.startswith("time/")}
+    assert left_out == {"compress/cost", "recover/stall"}
 
 
 def test_the_check_fails_without_a_gpu(dstrain, repo, build_dir):

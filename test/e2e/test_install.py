@@ -43,7 +43,8 @@ def test_it_loads_only_its_own_libraries_and_the_systems(prefix):
 
 def test_it_trains_a_shipped_config_and_names_scripts_that_are_there(prefix, tmp_path):
     dstrain = Dstrain(prefix / "bin/dstrain", tmp_path)
-    dstrain.environment.pop("LD_LIBRARY_PATH", None)
+    for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
+        dstrain.environment.pop(name, None)
     configs = prefix / "share/dstrain/configs"
     short = {"train.max_steps": 2, "data.max_examples": 50, "train.device": "cpu", "train.output_dir": "out"}
     run = dstrain.run("--config", configs / "quickstart.json", settings=short, ranks=2)
