@@ -289,7 +289,7 @@ void add_optimizer_keys(Table& t) {
       .only_for("Adam AdamW Lamb Adagrad Muon" + compressed);
   t.experiment("bias_correction", flag(), "true", "Correct the moments for starting at 0; false for the compressed optimizers")
       .only_for("Adam AdamW Lamb" + compressed);
-  t.experiment("adam_w_mode", flag(), "true", "The type Adam is AdamW, as in DeepSpeed, unless this is false. Muon takes false only without weight decay")
+  t.experiment("adam_w_mode", flag(), "true", "The type Adam is AdamW, as in DeepSpeed, unless this is false. Under Muon it is the Adam of what is not a matrix")
       .only_for("Adam AdamW Muon");
   t.honoured("torch_adam", flag(), "false", "PyTorch's default decay of 0.01 for decoupled Adam; under Muon it changes nothing")
       .only_for("Adam AdamW Muon");

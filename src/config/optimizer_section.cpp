@@ -128,11 +128,7 @@ void read_muon_rates(Values& values, Optimizer& muon) {
 
 void read_muon(Values& values, Optimizer& muon) {
   read_muon_rates(values, muon);
-  if (const Node* mode = values.given(kDecoupled); mode != nullptr && !mode->flag && muon.weight_decay != 0) {
-    values.refuse(kDecoupled,
-                  fmt::format("but dstrain does not support L2 decay under Muon. Remove it, or {}.",
-                              values.cite("optimizer.params.weight_decay")));
-  }
+  muon.decoupled_decay = values.take(kDecoupled).flag;
   muon.momentum = take_with_default(values, kMomentum, Node::of_real(0.95)).number;
   const Node betas{.kind = Node::Kind::kList, .children = {Node::of_real(0.9), Node::of_real(0.95)}};
   set_betas(take_with_default(values, kBetas, betas), muon);

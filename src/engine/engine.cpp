@@ -297,12 +297,12 @@ void Engine::gather_weights() {
   device_->join();
 }
 
-at::Tensor Engine::infer(const MicroBatch& batch) {
+at::Tensor Engine::infer(const MicroBatch& batch, const Inspector& inspector) {
   if (batch.shape.rows > inference_rows_) release_activations();
   inference_rows_ = std::max(inference_rows_, batch.shape.rows);
   Pass pass = upload(batch);
   pass.training = false;
-  const at::Tensor output = forward(pass, /*after_update=*/false, {}).back().out;
+  const at::Tensor output = forward(pass, /*after_update=*/false, inspector).back().out;
   device_->join();
   device_->mark()->wait();
   return output.cpu();

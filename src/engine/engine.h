@@ -56,7 +56,7 @@ class Engine {
   void gather_weights();
   /// The model's output without dropout or a loss, on the host. It frees the graphs' memory for itself, and
   /// the next step captures them again.
-  at::Tensor infer(const MicroBatch& batch);
+  at::Tensor infer(const MicroBatch& batch, const Inspector& inspector = {});
 
  private:
   /// A block's graph is cut from its neighbours', so that the engine can act between them.

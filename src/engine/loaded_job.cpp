@@ -11,40 +11,11 @@
 namespace dstrain::engine {
 namespace {
 
-/// Watches what each block of a model gives, for as long as it lasts. The final output would not do: ReLU
-/// turns NaN into 0.
-class OverflowCheck {
- public:
-  explicit OverflowCheck(std::vector<params::Block>& blocks) : blocks_(&blocks) {
-    for (params::Block& block : blocks) {
-      originals_.push_back(block.forward);
-      block.forward = [this, forward = block.forward](const at::Tensor& x, const params::Pass& pass) {
-        at::Tensor y = forward(x, pass);
-        are_finite_.push_back(y.isfinite().all());  // Stays on the device, so that the host does not wait.
-        return y;
-      };
-    }
-  }
-  OverflowCheck(const OverflowCheck&) = delete;
-  OverflowCheck& operator=(const OverflowCheck&) = delete;
-  ~OverflowCheck() {
-    for (std::size_t index = 0; index < originals_.size(); ++index)
-      (*blocks_)[index].forward = std::move(originals_[index]);
-  }
-
-  /// The first block whose output was not finite in the pass that has just ended, or else the count of
-  /// blocks.
-  std::int64_t end_pass() {
-    const at::Tensor flags = at::stack(std::exchange(are_finite_, {})).cpu();
-    const std::span finite(flags.const_data_ptr<bool>(), flags.numel());
-    return std::ranges::find(finite, false) - finite.begin();
-  }
-
- private:
-  std::vector<params::Block>* blocks_;
-  std::vector<decltype(params::Block::forward)> originals_;
-  std::vector<at::Tensor> are_finite_;
-};
+/// A flag on the device, so that the host does not wait. It makes no temporary of the tensor's size.
+at::Tensor is_finite(const at::Tensor& tensor) {
+  const auto [lowest, highest] = at::aminmax(tensor);
+  return at::stack({lowest, highest}).isfinite().all();
+}
 
 [[noreturn]] void refuse_overflow(const config::Config& config, const params::Block& block) {
   const DType dtype = config.precision.parameters;
@@ -93,7 +64,7 @@ LoadedJob::LoadedJob(const comm::World& world, Job& job, comm::Device& device, c
 std::optional<tasks::Evaluation> LoadedJob::evaluate(const std::optional<fs::path>& folder,
                                                      const std::function<void()>& before_pass) {
   engine_->gather_weights();
-  std::vector<params::Block>& blocks = job_->model().blocks;
+  const std::vector<params::Block>& blocks = job_->model().blocks;
   std::int64_t first_bad = std::ssize(blocks);
   std::string digests;
   const std::int64_t passes = batcher_.evaluation_passes();
@@ -101,9 +72,14 @@ std::optional<tasks::Evaluation> LoadedJob::evaluate(const std::optional<fs::pat
     if (before_pass) before_pass();
     log::status(fmt::format("evaluating: {}%", 100 * pass / passes));
     const MicroBatch batch = batcher_.evaluation_pass(pass);
-    OverflowCheck check(blocks);
-    const at::Tensor output = engine_->infer(batch);
-    first_bad = std::min(first_bad, check.end_pass());
+    // Each block's output is checked. The final one would not do, since ReLU turns NaN into 0.
+    std::vector<at::Tensor> are_finite;
+    const at::Tensor output = engine_->infer(
+        batch, [&](const params::Block& /*block*/, std::string_view /*what*/, const at::Tensor& tensor) {
+          are_finite.push_back(is_finite(tensor));
+        });
+    const auto bad = std::ranges::find(are_finite, false, [](const at::Tensor& is) { return is.item<bool>(); });
+    first_bad = std::min(first_bad, bad - are_finite.begin());
     if (first_bad == std::ssize(blocks)) digests += job_->task().digest(batch, output);
   }
   for (const std::string& other : world_->all_gather(std::to_string(first_bad)))

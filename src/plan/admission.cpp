@@ -44,12 +44,20 @@ std::string describe_shortage(const Planner& planner, const config::Config& conf
                      remedies.empty() ? answer(config, std::nullopt) : "It would fit in" + remedies);
 }
 
-/// Only a warning: a run that ends early saves less, and one that goes on replaces its own files.
-void warn_of_small_disk(const fs::path& folder, const Estimate& estimate) {
+/// Refuses a disk that cannot hold the run's result. One that cannot hold all of its checkpoints draws only a
+/// warning: a run that ends early saves less, and a save that fails leaves the earlier ones.
+void check_output_disk(const fs::path& folder, const Estimate& estimate, std::int64_t model_bytes) {
   std::optional<std::int64_t> free = free_disk_bytes(folder);
   if (!free || *free >= estimate.output) return;
-  *free += bytes_in_folder(folder);
+  *free += bytes_in_folder(folder);  // A run that goes on replaces its own files.
   if (*free >= estimate.output) return;
+  if (*free < model_bytes + estimate.checkpoint) {
+    throw InputError(
+        "the run could not be saved: it needs {} for its model{}, and the disk of {} has room for {}. Make room, "
+        "or choose another train.output_dir",
+        format_bytes(model_bytes + estimate.checkpoint), estimate.checkpoint > 0 ? " and one checkpoint" : "",
+        folder.string(), format_bytes(*free));
+  }
   log::warn(
       "{}, and the disk of {} has room for {}. A save that fails ends the run: make room, choose another "
       "folder, or keep fewer checkpoints",
@@ -111,7 +119,6 @@ void admit(const comm::World& world, const Planner& planner, const config::Confi
   std::string doubt;
   world.together([&] {
     const Estimate estimate = planner.estimate(config);
-    if (world.leads()) warn_of_small_disk(config.train.output_dir, estimate);
     const Pool* pool = planner.room().shortest(estimate);
     if (pool == nullptr) return;
     const std::string shortage = describe_shortage(planner, config, *pool);
@@ -119,6 +126,10 @@ void admit(const comm::World& world, const Planner& planner, const config::Confi
       throw InputError("the job cannot fit on {}: {}\n`dstrain plan` compares all the options", world.host(),
                        shortage);
     doubt = fmt::format("the job may not fit on {}: {}", world.host(), shortage);
+  });
+  world.on_leader([&] {
+    check_output_disk(config.train.output_dir, planner.estimate(config),
+                      planner.workload().model->parameter_count() * bytes_of(DType::kFloat32));
   });
   for (const std::string& other : world.all_gather(doubt)) {
     if (!other.empty()) return log::warn("{}", other);

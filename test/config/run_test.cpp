@@ -94,8 +94,8 @@ TEST_CASE("DeepSpeed's keys that change results are honoured or refused") {
   const Texts muon = {"optimizer.type=Muon", "optimizer.params.adam_w_mode=false",
                       "optimizer.params.torch_adam=true", "data_types.keep_in_fp32_modules=auto",
                       "optimizer.params.weight_decay=0.1"};
-  CHECK(settings_of("{}", {muon.begin(), muon.end() - 1}).warnings().empty());
-  CHECK_CONTAINS(error_of("{}", muon), "L2 decay under Muon");
+  CHECK(settings_of("{}", muon).warnings().empty());
+  CHECK_FALSE(settings_of("{}", muon).config().optimizer.decoupled_decay);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 static const char* option(const char* name) {
@@ -59,4 +60,10 @@ int unlinkat(int folder, const char* path, int flags) {
 int flock(int file, int operation) {
   if (option("DISK_LOCKLESS")) return errno = ENOSYS, -1;
   return ((int (*)(int, int))dlsym(RTLD_NEXT, "flock"))(file, operation);
+}
+
+int statvfs(const char* path, struct statvfs* disk) {
+  const int status = ((int (*)(const char*, struct statvfs*))dlsym(RTLD_NEXT, "statvfs"))(path, disk);
+  if (status == 0 && option("DISK_FREE_BYTES")) disk->f_bavail = atol(option("DISK_FREE_BYTES")) / disk->f_frsize;
+  return status;
 }

@@ -56,9 +56,10 @@ def lion(p, g, state, o):
 
 def muon(p, g, state, o):
     if p.dim() == 1 or "wte" in state["name"] or "wpe" in state["name"]:
-        m, v = moments(g, state, (0.9, 0.95))
+        l2 = 0 if o.get("adam_w_mode", True) else o["weight_decay"]
+        m, v = moments(g + l2 * p, state, (0.9, 0.95))
         u = m / (1 - 0.9 ** state["t"]) / ((v / (1 - 0.95 ** state["t"])).sqrt() + 1e-10)
-        return o["adam_lr"] * (u + o["weight_decay"] * p)
+        return o["adam_lr"] * (u + (o["weight_decay"] - l2) * p)
     x = g.lerp(state["m"].lerp_(g, 0.05), 0.95)
     # The iteration acts on the singular values alone.
     left, s, right = torch.linalg.svd(x.double() / (x.norm() + 1e-7), full_matrices=False)
@@ -87,6 +88,7 @@ def subject(shared_dstrain, build_dir):
         ("Lion", LION, lion, layout(1, 3) | OFFLOAD, 2),
         ("Adagrad", ADAGRAD, None, layout(3) | OFFLOAD, 2),
         ("Muon", MUON, muon, layout(0), 3),
+        ("Muon", MUON | {"adam_w_mode": False}, muon, layout(0), None),
         ("Muon", MUON, muon, layout(3) | NVME, 2),
     ],
 )

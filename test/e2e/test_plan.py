@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 from harness import BF16, FP16, FP32, TINY, TINY_GPT, layout
+from saved import preload_faults
 
 RECOMPUTED = {"activation_checkpointing.enabled": True}
 SHORT = {"train.max_steps": 2, "debug.poison_buffers": False}
@@ -218,3 +219,15 @@ def test_a_disk_that_fills_on_one_rank_is_one_error(dstrain, blocks):
     run.assert_error(2, "rank 1 on", "could not grow")
     assert "MPI_ABORT" not in run.stderr
     assert not list(dstrain.folder.glob("*.scratch"))
+
+
+def test_a_disk_that_cannot_hold_the_result_is_refused_before_training(dstrain):
+    job = TINY | {"train.max_steps": 3, "train.save_every": 1}
+    planned = plan(dstrain, job)
+    needed = planned["checkpoint_bytes"] + 4 * planned["parameters"]
+    preload_faults(dstrain, DISK_FREE_BYTES=needed - 2**15)
+    refused = dstrain.attempt(job)
+    refused.assert_error(2, "could not be saved", "its model and one checkpoint")
+    assert "training:" not in refused.stdout
+    preload_faults(dstrain, DISK_FREE_BYTES=needed + 2**15)
+    assert "keep fewer checkpoints" in dstrain.train(job).stderr
