@@ -19,11 +19,8 @@ void refuse_to_replace(const Reader& checkpoint, const fs::path& folder) {
   };
   for (const std::string_view name : {kWeightsFile, kShardIndexFile, kManifestFile})
     refuse_if(fs::exists(folder / name, absent), name);
-  // Another tokenizer's files would be read with this one's, or in their place.
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-                           "added_tokens.json", "vocab.txt", "vocab.json"}) {
+  for (const char* name : kTokenizerFiles)
     refuse_if(fs::exists(folder / name, absent) && !checkpoint.manifest().files.contains(name), name);
-  }
   for (const std::string& name : checkpoint.model_files()) {
     refuse_if(fs::exists(folder / name, absent) &&
                   sum_of_file(folder / name) != checkpoint.manifest().files.at(name),

@@ -241,7 +241,7 @@ void Inventory::make_room_for(const Move& move) {
     if (is_present(parent)) back_up(fs::path(move.to).parent_path());
     fs::create_directories(parent);
   }
-  if (owns(move.to)) {
+  if (owns(move.to) || (move.written && is_as_written(to, move.written))) {
     std::error_code unsupported;
     fs::permissions(from, fs::status(to).permissions(), unsupported);  // The user may have restricted them.
   } else if (keeps_users_version(move)) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <cstdlib>
 #include <numeric>
@@ -266,6 +267,9 @@ Error current_error() {
   } catch (const std::bad_alloc&) {
     return SystemError("{}", kHostExhausted);
   } catch (const std::exception& error) {
+    // oneDNN says only that it could not create or execute a primitive.
+    if (errno == ENOMEM && std::string_view(error.what()).ends_with("a primitive"))
+      return SystemError("{}", kHostExhausted);
     return SystemError("{}", error.what());
   }
 }

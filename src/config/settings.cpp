@@ -345,14 +345,4 @@ bool Settings::has_length_of(const fs::path& earlier) const {
   return before.find_path(path) != nullptr && to_line(value_in(before, path)) == to_line(value_in(now, path));
 }
 
-bool Settings::has_evaluation_of(const fs::path& earlier) const {
-  const Node before = read_resolved(earlier);
-  const Node now = state_->tree();
-  return std::ranges::all_of(
-      std::array{"data.eval", "data.max_answer_length", "model.moe.eval_capacity_factor"},
-      [&](const char* path) {
-        return with_plain_paths(value_in(before, path)) == with_plain_paths(value_in(now, path));
-      });
-}
-
 }  // namespace dstrain::config

@@ -138,8 +138,6 @@ class Settings {
                                                           SameContent same = {}) const;
   /// Whether it asks for as many epochs, or steps, as that run did.
   [[nodiscard]] bool has_length_of(const std::filesystem::path& earlier) const;
-  /// Whether it names the same evaluation data, to be scored in the same way.
-  [[nodiscard]] bool has_evaluation_of(const std::filesystem::path& earlier) const;
 
  private:
   struct State;

@@ -31,7 +31,9 @@ constexpr SplitWord kSplitWords[] = {{"train", kTrain},
                                      {"holdout", kValidation},
                                      {"development", kValidation, true},
                                      {"evaluation", kValidation, true},
+                                     {"validate", kValidation, true},
                                      {"test", kTest},
+                                     {"tests", kTest, true},
                                      {"testing", kTest, true}};
 
 /// Words that say nothing of a file's subject, as in test_set.txt and dev-v1.1-00000-of-00004.json.
@@ -82,9 +84,17 @@ std::string_view stem_of(std::string_view file) {
                                                                                         : file.substr(0, dot);
 }
 
+bool is_written_by_hand(const FolderEntry& entry) {
+  const std::string name = ascii_lower(entry.name);
+  return !entry.is_folder && (name.ends_with(".md") || name.ends_with(".markdown") || name.ends_with(".rst"));
+}
+
 /// A name, taken apart around its last split word.
 struct Name {
-  explicit Name(const FolderEntry& entry) : is_title(entry.name.find(' ') != std::string::npos) {
+  explicit Name(const FolderEntry& entry)
+      : is_title(entry.name.find(' ') != std::string::npos),
+        is_document(is_written_by_hand(entry)),
+        is_folder(entry.is_folder) {
     const std::vector<Word> words = words_of(entry.is_folder ? entry.name : stem_of(entry.name));
     const Word* chosen = nullptr;
     for (const Word& one : words) chosen = split_word(one.text) ? &one : chosen;
@@ -99,12 +109,16 @@ struct Name {
   [[nodiscard]] SplitName split() const { return word != nullptr ? word->split : kNone; }
   /// Such as test.txt, validation/ and dev-v1.1.rebuilt.json.
   [[nodiscard]] bool is_plain() const { return word != nullptr && !word->is_everyday && leads && is_field; }
-  /// Its split word may be meant as one: not in "The Turing Test.txt", nor in "unit-testing.md".
-  [[nodiscard]] bool may_tell() const { return word != nullptr && !word->is_everyday && !is_title; }
+  /// Its split word may be meant as one: not in "The Turing Test.txt", nor in "test-plan.md".
+  [[nodiscard]] bool may_tell() const {
+    return word != nullptr && !word->is_everyday && !is_title && !is_document;
+  }
 
   const SplitWord* word = nullptr;
   std::string subject;  ///< Its other words.
   bool is_title;        ///< It has spaces.
+  bool is_document;     ///< By its extension.
+  bool is_folder;
   bool leads = false;
   bool trails = false;
   bool is_field = false;  ///< The split word stands alone between dots, as in wiki.valid.tokens.
@@ -118,6 +132,8 @@ class Siblings {
       (name.word == nullptr     ? subject.is_bare
        : name.split() == kTrain ? subject.trains
                                 : subject.is_held_out) = true;
+      subject.has_test |= name.may_tell() && name.split() == kTest;
+      subject.has_validation |= name.may_tell() && name.split() == kValidation && name.word->text != "dev";
       all_have_a_word_ = all_have_a_word_ && name.word != nullptr;
     }
     has_training_ =
@@ -135,6 +151,8 @@ class Siblings {
     bool is_bare = false;
     bool trains = false;
     bool is_held_out = false;
+    bool has_test = false;
+    bool has_validation = false;  ///< Not by "dev": there are documents called dev-setup and test-setup.
   };
 
   [[nodiscard]] SplitName training_name(const Name& name) const {
@@ -149,7 +167,9 @@ class Siblings {
     if (subject.trains) return name.is_title && !name.subject.empty() ? kUnclear : name.split();
     if (!name.may_tell()) return kNone;
     if ((subject.is_bare && name.trails) || (has_training_ && all_have_a_word_)) return name.split();
-    return subject.is_bare || has_training_ || name.is_field ? kUnclear : kNone;
+    if (subject.has_test && subject.has_validation) return name.split();
+    const bool stands_out = name.is_field || (name.trails && !name.is_folder);
+    return subject.is_bare || has_training_ || stands_out ? kUnclear : kNone;
   }
 
   std::map<std::string, Subject> subjects_;

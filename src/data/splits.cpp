@@ -1,9 +1,11 @@
 #include "data/splits.h"
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <fstream>
-#include <iterator>
 #include <map>
+#include <memory>
 #include <optional>
 
 #include "base/error.h"
@@ -47,7 +49,14 @@ DataFile file_at(const fs::path& path, Split split) {
 Source read_folder(const fs::path& folder, Split split, const DataFormat& format,
                    const config::Config& config) {
   using enum SplitName;
-  const auto [listed, runs] = list_folder(folder, split, format, config);
+  auto [listed, runs] = list_folder(folder, split, format, config);
+  for (ListedFile& file : listed) {
+    const auto is_it = [&](const std::string& scored) {
+      std::error_code absent;
+      return fs::equivalent(scored, file.path, absent);
+    };
+    if (file.split == kUnclear && std::ranges::any_of(config.data.eval, is_it)) file.split = kValidation;
+  }
   if (listed.empty()) throw InputError("{}", format.describe_lack(folder, split));
   const auto has = [&files = listed](SplitName name) {
     return std::ranges::count(files, name, &ListedFile::split) > 0;
@@ -108,7 +117,33 @@ std::vector<Source> read_sources(Split split, const DataFormat& format, const co
   return sources;
 }
 
-/// The evaluation's files, known again under any other name: a link, a copy, or a gzipped one beside it.
+/// A file's content, inflated if it is gzipped.
+class Content {
+ public:
+  explicit Content(const fs::path& path) : file_(gzopen(path.c_str(), "rb"), gzclose) {}
+
+  /// Empty at the end, and for a file that cannot be read.
+  std::string next_part() {
+    std::string part(std::size_t{1} << 12U, '\0');
+    part.resize(std::max(0, gzread(file_.get(), part.data(), static_cast<unsigned>(part.size()))));
+    return part;
+  }
+
+  /// Modulo 2^32, which is what the last four bytes of a gzipped file say.
+  static std::uint32_t size_of(const DataFile& file) {
+    auto size = static_cast<std::uint32_t>(file.size);
+    if (file.path.extension() == ".gz")
+      std::ifstream(file.path, std::ios::binary)
+          .seekg(-4, std::ios::end)
+          .read(reinterpret_cast<char*>(&size), 4);
+    return size;
+  }
+
+ private:
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+};
+
+/// The evaluation's files, known again under any other name: a link, a copy, or a gzipped one.
 class ScoredFiles {
  public:
   struct Scored {
@@ -121,7 +156,7 @@ class ScoredFiles {
       for (const DataFile& file : source.files) {
         const Scored scored{file.path, !source.is_folder};
         by_place_.emplace(place_of(file.path), scored);
-        if (file.size > 0) by_size_[file.size].unread.push_back(scored);
+        if (file.size > 0) by_size_[Content::size_of(file)].unread.push_back(scored);
       }
     }
   }
@@ -130,7 +165,7 @@ class ScoredFiles {
     if (by_place_.empty()) return nullptr;
     if (const auto found = by_place_.find(place_of(file.path)); found != by_place_.end())
       return &found->second;
-    const auto group = by_size_.find(file.size);
+    const auto group = by_size_.find(Content::size_of(file));
     if (group == by_size_.end()) return nullptr;
     auto& [unread, by_head] = group->second;
     for (Scored& scored : std::exchange(unread, {})) by_head.emplace(hash_of_head(scored.path), scored);
@@ -155,23 +190,22 @@ class ScoredFiles {
     return folder->second / (file.extension() == ".gz" ? file.stem() : file.filename());
   }
 
-  static std::uint64_t hash_of_head(const fs::path& path) {
-    std::string head(std::size_t{1} << 12U, '\0');
-    std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head));
-    return hash_text(head);
-  }
+  static std::uint64_t hash_of_head(const fs::path& path) { return hash_text(Content(path).next_part()); }
 
   static bool are_equal(const fs::path& one, const fs::path& other) {
-    using Bytes = std::istreambuf_iterator<char>;
     if (std::error_code unreadable; fs::equivalent(one, other, unreadable)) return true;
-    std::ifstream first(one, std::ios::binary);
-    std::ifstream second(other, std::ios::binary);
-    return first && second && std::equal(Bytes(first), Bytes(), Bytes(second), Bytes());
+    Content first(one);
+    Content second(other);
+    for (bool has_any = false;; has_any = true) {
+      const std::string part = first.next_part();
+      if (part != second.next_part()) return false;
+      if (part.empty()) return has_any;
+    }
   }
 
   std::map<fs::path, fs::path> real_folders_;
   std::map<fs::path, Scored> by_place_;
-  std::map<std::int64_t, Group> by_size_;
+  std::map<std::uint32_t, Group> by_size_;
 };
 
 [[noreturn]] void refuse_overlap(const fs::path& training, const fs::path& scored) {

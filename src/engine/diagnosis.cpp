@@ -93,8 +93,9 @@ std::string diagnose_blow_up(const Job& job, const StepState& state, const LossW
   const std::string symptom =
       losses.blown_up_in_a_row() == 0
           ? "its update left weights whose outputs have blown up"
-          : fmt::format("the loss has blown up to {:.3g}, and has been above {:.3g} since step {}",
-                        state.loss, losses.limit(), state.attempted - losses.blown_up_in_a_row() + 1);
+          : fmt::format(
+                "the loss has blown up to {:.3g}, and has not recovered since step {} took it above {:.3g}",
+                state.loss, state.attempted - losses.blown_up_in_a_row() + 1, losses.limit());
   return fmt::format(
       "training diverged at step {}: {}.\n  What to try: lower the learning rate or lengthen the warm-up{}.",
       state.attempted, symptom, job.config().gradient_clipping == 0 ? "; set gradient_clipping" : "");

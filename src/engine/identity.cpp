@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/shelf.h"
+#include "models/hub_config.h"
 #include "monitor/records.h"
 
 namespace dstrain::engine {
@@ -30,10 +31,23 @@ std::uint64_t hash_of_tensors(const checkpoint::SafetensorsReader& file) {
   return sum;
 }
 
+/// Of the values in config.json, but for those that say only how the folder was saved.
+std::uint64_t hash_of_config(const fs::path& file) {
+  if (!fs::exists(file)) return 0;
+  models::HubConfig::Values values = models::HubConfig(file).values();
+  for (const char* key : {"_name_or_path", "dtype", "torch_dtype", "transformers_version"}) values.erase(key);
+  std::uint64_t hash = 0;
+  for (const auto& entry : values)
+    hash = std::visit(
+        [&](const auto& value) { return hash_text(fmt::format("{}={}", entry.first, value), hash); },
+        entry.second);
+  return hash;
+}
+
 std::uint64_t hash_of_model(const fs::path& folder) {
+  std::uint64_t sum = hash_of_config(folder / "config.json");
   if (fs::exists(folder / checkpoint::kWeightsFile))
-    return hash_of_tensors(checkpoint::SafetensorsReader(folder / checkpoint::kWeightsFile));
-  std::uint64_t sum = 0;
+    return sum + hash_of_tensors(checkpoint::SafetensorsReader(folder / checkpoint::kWeightsFile));
   for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
     if (file.path().extension() == ".safetensors")
       sum += hash_of_tensors(checkpoint::SafetensorsReader(file));

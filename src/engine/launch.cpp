@@ -115,9 +115,15 @@ class Opening {
       return Work::kResuming;
     }
     const std::string wanted = fingerprint_of_evaluation(job_);
-    const std::string scored = folder.record().evaluation;
-    const bool is_scored = scored.empty() ? job_.settings().has_evaluation_of(config) : scored == wanted;
-    return wanted.empty() || is_scored ? Work::kNothing : Work::kScoring;
+    if (wanted.empty() || wanted == folder.record().evaluation) return Work::kNothing;
+    if (folder.has_foreign_weights()) {
+      throw InputError(
+          "the weights in {} are not those that this run wrote, so their score would not be the run's. Score "
+          "them "
+          "with `dstrain eval`",
+          model.string());
+    }
+    return Work::kScoring;
   }
 
   static fs::path recorded_config(const RunFolder& folder) {

@@ -74,11 +74,11 @@ std::optional<tasks::Evaluation> LoadedJob::evaluate(const std::optional<fs::pat
     const MicroBatch batch = batcher_.evaluation_pass(pass);
     // Each block's output is checked. The final one would not do, since ReLU turns NaN into 0.
     std::vector<at::Tensor> are_finite;
-    const at::Tensor output = engine_->infer(
-        batch, [&](const params::Block& /*block*/, std::string_view /*what*/, const at::Tensor& tensor) {
-          are_finite.push_back(is_finite(tensor));
-        });
-    const auto bad = std::ranges::find(are_finite, false, [](const at::Tensor& is) { return is.item<bool>(); });
+    const at::Tensor output =
+        engine_->infer(batch, [&](const params::Block& /*block*/, std::string_view /*what*/,
+                                  const at::Tensor& tensor) { are_finite.push_back(is_finite(tensor)); });
+    const auto bad =
+        std::ranges::find(are_finite, false, [](const at::Tensor& is) { return is.item<bool>(); });
     first_bad = std::min(first_bad, bad - are_finite.begin());
     if (first_bad == std::ssize(blocks)) digests += job_->task().digest(batch, output);
   }

@@ -19,13 +19,15 @@ class LossWatch {
 
   void note(float loss) {
     if (first_ == 0 && std::isfinite(loss)) first_ = loss;
-    const bool is_blown_up = std::isfinite(loss) ? loss > limit() : in_a_row_ > 0;
+    // A loss that swings wildly may dip under the limit, so it has recovered only at half of that.
+    const double threshold = in_a_row_ > 0 ? limit() / 2 : limit();
+    const bool is_blown_up = std::isfinite(loss) ? loss > threshold : in_a_row_ > 0;
     in_a_row_ = is_blown_up ? in_a_row_ + 1 : 0;
   }
 
   /// Ten times the first step's loss, or that of guessing at random if that is more.
   [[nodiscard]] double limit() const { return 10 * std::max(first_, guess_); }
-  /// How many of the last steps were above the limit, or not finite after one that was.
+  /// The steps since the loss went above the limit, unless it has recovered.
   [[nodiscard]] std::int64_t blown_up_in_a_row() const { return in_a_row_; }
 
   void save_in(checkpoint::RunState& state) const {

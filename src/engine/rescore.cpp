@@ -11,7 +11,8 @@ namespace dstrain::engine {
 
 void rescore(const comm::World& world, Job& job, comm::Device& device, const Launch& launch) {
   const config::Config& config = job.config();
-  log::info("this run is complete, and its model is scored again because its evaluation has changed");
+  log::info(
+      "this run is complete, and its model is scored again because it has no score on this evaluation data");
   LoadedJob loaded(world, job, device, launch.weights->folder());
   guard(world, device, [&] {
     std::optional<fs::path> predictions;

@@ -132,7 +132,8 @@ DS_DEVICE auto rule_of(const LambUpdate& args, const Terms& t, const Chunk& chun
 DS_DEVICE auto rule_of(const MuonUpdate& args, const Terms& t, const Chunk& chunk) {
   const float rate = chunk.is_matrix ? t.lr : t.lr * static_cast<float>(args.options.adam_lr_share);
   return [&t, rate, given = chunk.is_matrix ? args.direction : nullptr,
-          decoupled = chunk.is_matrix || args.options.decoupled_decay](std::int64_t index, const Pack& p, Pack g) {
+          decoupled = chunk.is_matrix || args.options.decoupled_decay](std::int64_t index, const Pack& p,
+                                                                       Pack g) {
     if (!decoupled) g += p * t.decay;
     const Pack direction = given != nullptr ? load<float>(given, index) : t.adam_direction(index, g);
     return p - (direction + p * (decoupled ? t.decay : 0.0F)) * rate;

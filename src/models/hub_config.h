@@ -22,6 +22,8 @@ class HubConfig {
   explicit HubConfig(fs::path file);
 
   [[nodiscard]] const fs::path& file() const { return file_; }
+  /// Its plain values.
+  [[nodiscard]] const Values& values() const { return values_; }
   [[nodiscard]] std::int64_t size(const std::string& key, std::optional<std::int64_t> fallback = {}) const;
   [[nodiscard]] double number(const std::string& key, double fallback) const;
   /// From 0 to below 1.

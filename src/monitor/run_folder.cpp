@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/export.h"
 #include "checkpoint/hub_cache.h"
 #include "checkpoint/manifest.h"
 
@@ -91,6 +92,10 @@ bool RunFolder::has_results() const {
 bool RunFolder::has_model() const {
   return inventory_.lists(kModelWeights) &&
          checkpoint::has_content(model_in(path()), checkpoint::Content::kWeights);
+}
+
+bool RunFolder::has_foreign_weights() const {
+  return fs::is_regular_file(fs::symlink_status(path() / kModelWeights)) && !inventory_.owns(kModelWeights);
 }
 
 std::optional<fs::path> RunFolder::recorded_config() const {
@@ -259,6 +264,20 @@ fs::path RunFolder::stage_model() {
   return path() / staged_model_;
 }
 
+// Files that the user added for the old tokenizer stay in place for as long as it is the model's.
+void RunFolder::set_aside_other_tokenizer() {
+  const std::string model = std::string(kModelFolder) + "/";
+  const auto is_written = [&](const char* name) { return std::ranges::count(model_files_, name) > 0; };
+  const bool is_the_same = std::ranges::all_of(checkpoint::kTokenizerFiles, [&](const char* name) {
+    if (!inventory_.lists(model + name)) return !is_written(name);
+    return checkpoint::is_as_written(path() / (staged_model_ + name), inventory_.files().at(model + name));
+  });
+  if (is_the_same) return;
+  for (const char* name : checkpoint::kTokenizerFiles) {
+    if (!is_written(name) && !inventory_.owns(model + name)) inventory_.vacate(model + name);
+  }
+}
+
 // The weights come last, so that a folder that has them has the rest. The old predictions are the old
 // model's.
 void RunFolder::commit_model() {
@@ -266,6 +285,7 @@ void RunFolder::commit_model() {
   const std::string model = std::string(kModelFolder) + "/";
   Change change = is_replacing() ? end_of_replaced_run() : Change();
   if (inventory_.lists(kPredictionsFile)) inventory_.vacate(kPredictionsFile);
+  set_aside_other_tokenizer();
   for (const std::string& name : model_files_)
     change.moves.push_back({staged_model_ + name, model + name, Kind::kEditable});
   change.moves.push_back({staged_model_ + fs::path(kModelWeights).filename().string(), kModelWeights});

@@ -45,6 +45,8 @@ class RunFolder {
   /// Whether it logged a step or wrote a result.
   [[nodiscard]] bool has_results() const;
   [[nodiscard]] bool has_model() const;
+  /// Whether the model's file of weights has been replaced or edited. Reads all of it.
+  [[nodiscard]] bool has_foreign_weights() const;
   [[nodiscard]] bool has_work_to_lose() const { return has_model() || !shelf_.steps().empty(); }
   /// Its config as it wrote it: config.resolved.json, or a checkpoint's copy if the user has edited that.
   [[nodiscard]] std::optional<fs::path> recorded_config() const;
@@ -94,6 +96,7 @@ class RunFolder {
 
   void refuse_other_programs_files() const;
   void take_over();
+  void set_aside_other_tokenizer();
   [[nodiscard]] std::string staged(std::string_view name) const;
   [[nodiscard]] fs::path stage(std::string_view name);
   [[nodiscard]] checkpoint::Inventory::Move stage(const char* name, std::string_view content);

@@ -1,11 +1,13 @@
 #include "monitor/run_record.h"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/pretrained.h"
 #include "checkpoint/shelf.h"
 #include "config/parser.h"
 #include "monitor/records.h"
@@ -44,9 +46,31 @@ bool is_resolved_config(const fs::path& file) {
          read_file(file, config::kMaxFileBytes).find(R"("resolved_for_ranks":)") != std::string::npos;
 }
 
+/// No file has this sum, so one that is listed with it is kept under another name, and never removed.
+constexpr checkpoint::FileSum kUnvouched{.bytes = -1};
+
+/// Whether the model has other weights than the checkpoint, judging by the start of each tensor.
+bool differs_from_model(const fs::path& run, const checkpoint::Manifest& manifest) try {
+  std::vector<checkpoint::TensorSpec> tensors;
+  for (const checkpoint::SavedTensor& tensor : manifest.tensors)
+    tensors.push_back({tensor.name, tensor.shape});
+  const checkpoint::PretrainedWeights saved(checkpoint::Shelf(run).path_of(manifest.state.step), tensors, "");
+  const checkpoint::PretrainedWeights model(run / kModelFolder, tensors, "");
+  return !model.missing().empty() || std::ranges::any_of(tensors, [&](const checkpoint::TensorSpec& tensor) {
+    std::vector<float> ours(std::min<std::int64_t>(checkpoint::element_count(tensor.shape), 256));
+    std::vector<float> theirs(ours.size());
+    saved.read(tensor.name, 0, ours);
+    model.read(tensor.name, 0, theirs);
+    return ours != theirs;
+  });
+} catch (const InputError&) {
+  return true;
+}
+
 /// A checkpoint has the model's small files too, so its manifest shows which of them the user has edited.
 void adopt_model(Inventory& inventory, const std::optional<checkpoint::Manifest>& manifest,
-                 bool is_finished) {
+                 const std::optional<SummaryHead>& summary) {
+  const bool is_finished = summary && summary->status == Summary::Status::kComplete;
   const std::string model = std::string(kModelFolder) + "/";
   if (manifest) {
     for (const auto& [name, sum] : manifest->files) {
@@ -54,14 +78,15 @@ void adopt_model(Inventory& inventory, const std::optional<checkpoint::Manifest>
         inventory.adopt(model + name, sum);
     }
   } else if (is_finished) {
-    const bool is_bert = fs::exists(inventory.folder() / (model + "vocab.txt"));
-    for (const char* name : {"config.json", "tokenizer_config.json", "vocab.txt"})
-      inventory.adopt(model + name, std::nullopt);
-    for (const char* name : {"vocab.json", "merges.txt"}) {
-      if (!is_bert) inventory.adopt(model + name, std::nullopt);
+    for (const char* name :
+         {"config.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"}) {
+      if (fs::exists(inventory.folder() / (model + name))) inventory.adopt(model + name, kUnvouched);
     }
   }
-  if (is_finished || inventory.owns(kModelConfig)) inventory.adopt(kModelWeights, std::nullopt);
+  if (!is_finished && !inventory.owns(kModelConfig)) return;
+  const bool is_replaced = is_finished && manifest && manifest->state.step == summary->steps &&
+                           differs_from_model(inventory.folder(), *manifest);
+  inventory.adopt(kModelWeights, is_replaced ? checkpoint::Written(kUnvouched) : std::nullopt);
 }
 
 void adopt_first_release(Inventory& inventory) {
@@ -77,7 +102,7 @@ void adopt_first_release(Inventory& inventory) {
                     has_copy ? checkpoint::Written(manifest->files.at(kConfigFile)) : std::nullopt);
   inventory.adopt(kMetricsFile, std::nullopt);
   if (summary) inventory.adopt(kSummaryFile, std::nullopt);
-  adopt_model(inventory, manifest, summary && summary->status == Summary::Status::kComplete);
+  adopt_model(inventory, manifest, summary);
   if (inventory.lists(kModelWeights) && (!summary || summary->has_predictions))
     inventory.adopt(kPredictionsFile, std::nullopt);
 

@@ -53,7 +53,8 @@ void check_output_disk(const fs::path& folder, const Estimate& estimate, std::in
   if (*free >= estimate.output) return;
   if (*free < model_bytes + estimate.checkpoint) {
     throw InputError(
-        "the run could not be saved: it needs {} for its model{}, and the disk of {} has room for {}. Make room, "
+        "the run could not be saved: it needs {} for its model{}, and the disk of {} has room for {}. Make "
+        "room, "
         "or choose another train.output_dir",
         format_bytes(model_bytes + estimate.checkpoint), estimate.checkpoint > 0 ? " and one checkpoint" : "",
         folder.string(), format_bytes(*free));

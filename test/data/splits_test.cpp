@@ -4,6 +4,7 @@
 
 #include <fmt/ranges.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include "base/error.h"
 #include "data/cifar.h"
@@ -71,6 +72,8 @@ TEST_CASE("a file that is plainly held out is scored, and the files beside it tr
   CHECK(split_of({"StoriesTrain.txt", "StoriesValid.txt"}) == "StoriesTrain.txt | StoriesValid.txt");
   CHECK(split_of({"training/test-plan.md", "testing/b"}) == "training/test-plan.md | testing/b");
   CHECK(split_of({"books.txt", "held-out.txt"}) == "books.txt | held-out.txt");
+  CHECK(split_of({"corpus.txt", "valid_en.txt", "test_en.txt"}) == "corpus.txt | valid_en.txt");
+  CHECK(split_of({"train.txt", "validate.txt", "tests.txt"}) == "train.txt | validate.txt");
 }
 
 TEST_CASE("the rule is the same for every task") {
@@ -95,6 +98,7 @@ TEST_CASE("a folder of documents is read whole") {
                           {"Emma.txt", "The Great Train Robbery.txt", "The Turing Test.txt",
                            "Train Dreams.txt", "Ulysses.txt"},
                           {"contest.txt", "input-validation.md", "testing.md", "unit-testing.md"},
+                          {"dev-setup.md", "test-plan.md", "train-schedule.md"},
                           {"dev-tools/intro.md", "evaluation.md", "test-plan.md"}}) {
     CHECK(trained_alone(names) == fmt::to_string(fmt::join(names, " ")));
   }
@@ -104,6 +108,7 @@ TEST_CASE("what is not clear is refused, with the file and the ways out") {
   for (const Names& names : std::vector<Names>{{"books.txt", "wiki.valid.tokens"},
                                                {"train.txt", "notes.txt", "my_test_sentences.txt"},
                                                {"corpus.txt", "valid_corpus.txt"},
+                                               {"books.txt", "plays_validation.txt"},
                                                {"train/a.txt", "train/test.txt"}}) {
     CHECK(trained_alone(names) == "refused");
     CHECK_CONTAINS(Folder(names).error(), names.back() + " is held out from training. Name the files");
@@ -122,6 +127,17 @@ TEST_CASE("a file that evaluation reads is not trained on, under any name") {
   CHECK(folder.read(Split::kTrain) == "a c");
   folder.config.data.eval = {folder.scratch.write("d/c.gz", "as if packed")};
   CHECK(folder.read(Split::kTrain) == "a b copy link sub/e");
+}
+
+TEST_CASE("a gzipped copy of what evaluation reads is not trained on") {
+  Folder folder({"a", "my_dev.txt"});
+  folder.config.data.eval = {folder.at("my_dev.txt")};
+  for (const auto& [name, text] : {std::pair("copy.gz", "my_dev.txt"), {"other.gz", "my_dev.TXT"}}) {
+    gzFile file = gzopen(folder.at(name).c_str(), "wb");
+    gzputs(file, text);
+    gzclose(file);
+  }
+  CHECK(folder.read(Split::kTrain) == "a other.gz");
 }
 
 TEST_CASE("only a file that is itself named for both is read by both") {

@@ -78,6 +78,10 @@ def test_inputs_are_known_by_their_content_and_by_their_path_once_they_are_gone(
     shutil.copytree(dstrain.folder / "copy", pre)
     dstrain.attempt(job, named).assert_error(2, "the weights of model.pretrained have changed")
     second = new_folder(dstrain, job)
+    described = (pre / "config.json").read_text()
+    (pre / "config.json").write_text(json.dumps(json.loads(described) | {"layer_norm_eps": 0.1}))
+    dstrain.attempt(job, {"train.output_dir": second.folder}).assert_error(2, "model.pretrained have changed")
+    (pre / "config.json").write_text(json.dumps(json.loads(described) | {"transformers_version": "9"}))
     assert f"have changed since runs/{first.folder.name} began" in second.stderr
     assert second.series("loss") != first.series("loss")
     shown = json.loads(launch(dstrain, job, arguments=["check", "--json"]).stdout)
@@ -106,6 +110,22 @@ def test_new_evaluation_data_is_scored_and_no_old_answers_stay(dstrain):
     longer = dstrain.train(job, {"data.eval": False, "train.max_steps": 3})
     assert "eval" not in longer.summary
     assert not (longer.folder / "predictions.json").exists()
+
+
+def test_a_run_without_a_record_is_scored_once_and_the_users_weights_are_neither_scored_nor_lost(dstrain):
+    """Version 0.1.0 wrote the same files, but for .dstrain.json."""
+    job = SHORT | OUT | {"data.eval": "synthetic"}
+    folder = dstrain.train(base=job).folder
+    (folder / ".dstrain.json").unlink()
+    assert "scored again" in dstrain.train(base=job).stdout
+    assert "scored again" not in dstrain.train(base=job).stdout
+
+    (folder / ".dstrain.json").unlink()
+    rescale(folder / "model")
+    mine = (folder / "model" / "model.safetensors").read_bytes()
+    dstrain.attempt(base=job).assert_error(2, "not those that this run wrote")
+    dstrain.train({"train.max_steps": 3}, base=job)
+    assert (folder / "model" / "model.safetensors.~1~").read_bytes() == mine
 
 
 def test_an_edited_config_does_not_pass_for_that_of_a_finished_run(dstrain):
@@ -183,9 +203,16 @@ def test_a_run_of_version_0_1_0_is_not_started_over_in_silence_nor_robbed_of_the
     assert (
         f"results are in {FINISHED}" in launch(dstrain, finished, arguments=["--config", "job.json"]).stdout
     )
+    # With no checkpoint, nothing shows whether the model's small files were edited.
+    edited = (model / "config.json").read_text().replace("{", '{"mine": 1,', 1)
+    (model / "config.json").write_text(edited)
     launch(dstrain, finished, {"train.resume": "overwrite"}, arguments=["--config", "job.json"])
     assert (model / "README.md").read_text() == "mine"
-    assert list(dstrain.folder.rglob("*~")) == []
+    assert (model / "config.json.~1~").read_text() == edited
+    assert {file.name for file in dstrain.folder.rglob("*~")} <= {
+        "config.json.~1~",
+        "tokenizer_config.json.~1~",
+    }
 
     data = dstrain.folder / "data" / "train.json"
     data.write_text(data.read_text().replace("who sat", "who saw"))

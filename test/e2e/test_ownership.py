@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from harness import TINY
+from harness import TINY, write_repeated_question
 from saved import OUT, assert_same_run, checkpoint_of, names_in, signal_at
 
 JOB = TINY | OUT | {"train.max_steps": 4, "data.max_examples": 48, "data.eval": "synthetic"}
@@ -71,6 +71,17 @@ def test_what_the_user_added_or_set_in_the_model_survives_lengthening_and_overwr
     assert json.loads((model / "config.json").read_text())["intermediate_size"] == 32
     assert json.loads((model / "config.json.~1~").read_text()) == edited
     assert changed(files) == []
+
+
+def test_a_tokenizer_file_of_the_users_stays_until_the_model_has_another_tokenizer(dstrain, finished):
+    [added] = write(finished / "model", "special_tokens_map.json")
+    mine = added.read_bytes()
+    dstrain.train(JOB, {"train.max_steps": 5})
+    assert added.read_bytes() == mine
+    other = write_repeated_question(dstrain.folder / "data", 24) | {"data.eval": False}
+    assert "special_tokens_map.json.~1~" in dstrain.train(JOB, OVERWRITE, other).stderr
+    assert not added.exists()
+    assert added.with_name("special_tokens_map.json.~1~").read_bytes() == mine
 
 
 def test_a_folder_with_no_run_is_never_emptied(dstrain):

@@ -54,6 +54,15 @@ def test_a_loss_that_has_blown_up_is_no_result(dstrain, end):
     assert not (run.folder / "model").exists()
 
 
+def test_a_loss_that_dips_under_the_limit_has_not_recovered(dstrain):
+    job = {"model.name": "gpt-tiny", "data.train": "synthetic", "data.eval": False, "data.max_length": 32}
+    job |= {"train_batch_size": 4, "train.max_steps": 5, "train.device": "cpu", "optimizer.params.lr": 1}
+    run = dstrain.attempt({"data_types.param_dtype": "fp32"}, base=job)
+    run.assert_error(3, "blown up")
+    losses = run.series("loss")
+    assert min(losses[-2:]) < 10 * losses[0] < max(losses)
+
+
 def test_the_last_checkpoint_before_a_blow_up_is_kept_across_a_resume(dstrain):
     # Its first two updates have a rate of 0, and the third blows the weights up.
     job = OUT | {
