@@ -128,7 +128,7 @@ void read_muon_rates(Values& values, Optimizer& muon) {
 
 void read_muon(Values& values, Optimizer& muon) {
   read_muon_rates(values, muon);
-  muon.decoupled_decay = values.take(kDecoupled).flag;
+  if (values.given(kDecoupled) != nullptr) muon.decoupled_decay = values.take(kDecoupled).flag;
   muon.momentum = take_with_default(values, kMomentum, Node::of_real(0.95)).number;
   const Node betas{.kind = Node::Kind::kList, .children = {Node::of_real(0.9), Node::of_real(0.95)}};
   set_betas(take_with_default(values, kBetas, betas), muon);

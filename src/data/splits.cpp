@@ -46,17 +46,23 @@ DataFile file_at(const fs::path& path, Split split) {
   return {path, static_cast<std::int64_t>(size)};
 }
 
-Source read_folder(const fs::path& folder, Split split, const DataFormat& format,
-                   const config::Config& config) {
-  using enum SplitName;
-  auto [listed, runs] = list_folder(folder, split, format, config);
-  for (ListedFile& file : listed) {
+/// A file that may be held out is, if data.eval names it.
+void settle_unclear_names(std::vector<ListedFile>& files, const config::Config& config) {
+  for (ListedFile& file : files) {
     const auto is_it = [&](const std::string& scored) {
       std::error_code absent;
       return fs::equivalent(scored, file.path, absent);
     };
-    if (file.split == kUnclear && std::ranges::any_of(config.data.eval, is_it)) file.split = kValidation;
+    if (file.split == SplitName::kUnclear && std::ranges::any_of(config.data.eval, is_it))
+      file.split = SplitName::kValidation;
   }
+}
+
+Source read_folder(const fs::path& folder, Split split, const DataFormat& format,
+                   const config::Config& config) {
+  using enum SplitName;
+  auto [listed, runs] = list_folder(folder, split, format, config);
+  settle_unclear_names(listed, config);
   if (listed.empty()) throw InputError("{}", format.describe_lack(folder, split));
   const auto has = [&files = listed](SplitName name) {
     return std::ranges::count(files, name, &ListedFile::split) > 0;

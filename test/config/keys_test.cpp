@@ -187,12 +187,8 @@ TEST_CASE("every honoured key changes the config, and the run's folder if it def
     return settings.config();
   };
   // These take the parameter, as in DeepSpeed, and are listed as having no use for it.
-  const std::set<std::string> idle = {"AdamW adam_w_mode",
-                                      "Muon adam_w_mode",
-                                      "Muon torch_adam",
-                                      "OneBitAdam eps_inside_sqrt",
-                                      "ZeroOneAdam eps_inside_sqrt",
-                                      "OneBitLamb eps_inside_sqrt"};
+  const std::set<std::string> idle = {"AdamW adam_w_mode", "Muon torch_adam", "OneBitAdam eps_inside_sqrt",
+                                      "ZeroOneAdam eps_inside_sqrt", "OneBitLamb eps_inside_sqrt"};
   const auto try_out = [&](const Key& key, std::size_t type) {
     const std::string section = section_of(key.path);
     const Trial trial = trial_of(key, type);
