@@ -52,6 +52,7 @@ constexpr checkpoint::FileSum kUnvouched{.bytes = -1};
 /// Whether the model has other weights than the checkpoint, judging by the start of each tensor.
 bool differs_from_model(const fs::path& run, const checkpoint::Manifest& manifest) try {
   std::vector<checkpoint::TensorSpec> tensors;
+  tensors.reserve(manifest.tensors.size());
   for (const checkpoint::SavedTensor& tensor : manifest.tensors)
     tensors.push_back({tensor.name, tensor.shape});
   const checkpoint::PretrainedWeights saved(checkpoint::Shelf(run).path_of(manifest.state.step), tensors, "");
