@@ -1,28 +1,12 @@
 #pragma once
 
 #include <string>
-#include <utility>
 #include <vector>
+
+#include "base/descriptor.h"
 
 /// TCP for the watchdog. Nothing here blocks or throws: what fails gives a closed descriptor.
 namespace dstrain::comm {
-
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  [[nodiscard]] int number() const { return number_; }
-  [[nodiscard]] bool is_open() const { return number_ >= 0; }
-
- private:
-  int number_;
-};
 
 inline constexpr const char* kLoopback = "127.0.0.1";
 

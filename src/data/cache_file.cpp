@@ -141,10 +141,6 @@ void save(const fs::path& path, const WriteCache& write) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 CacheReader::CacheReader(fs::path path)
     : path_(std::move(path)), file_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
   struct stat status{};

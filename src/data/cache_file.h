@@ -7,29 +7,12 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
+
+#include "base/descriptor.h"
 
 /// How any cache file is read, and how one of the processes that need it writes it. They are read with system
 /// calls and not mapped, since a mapped file that is cut short kills its reader with SIGBUS.
 namespace dstrain::data {
-
-/// An open file, which it closes.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  [[nodiscard]] int number() const { return number_; }
-  [[nodiscard]] bool is_open() const { return number_ >= 0; }
-
- private:
-  int number_;
-};
 
 /// Threads may share one. Everything throws InputError, naming the file.
 class CacheReader {

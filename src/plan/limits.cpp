@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
-#include <iterator>
 #include <map>
 #include <sstream>
 
+#include "base/cgroups.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -43,21 +43,6 @@ std::map<std::string, std::int64_t> table_in(const fs::path& file) {
   return table;
 }
 
-bool lists_memory(const std::string& list) {
-  return ("," + list + ",").find(",memory,") != std::string::npos;
-}
-
-/// This process's place in a hierarchy. cgroups(7): a line is "number:controllers:path".
-std::optional<fs::path> own_cgroup(const fs::path& root, bool is_v2) {
-  std::ifstream lines(root / "proc/self/cgroup");
-  for (std::string number, controllers, path; std::getline(lines, number, ':') &&
-                                              std::getline(lines, controllers, ':') &&
-                                              std::getline(lines, path);) {
-    if (is_v2 ? controllers.empty() : lists_memory(controllers)) return path;
-  }
-  return std::nullopt;
-}
-
 std::optional<HostLimit> limit_of(const fs::path& folder, bool is_v2) {
   const std::int64_t limit = number_in(folder / (is_v2 ? "memory.max" : "memory.limit_in_bytes"), kNoLimit);
   if (limit >= kNoLimit) return std::nullopt;
@@ -70,29 +55,6 @@ std::optional<HostLimit> limit_of(const fs::path& folder, bool is_v2) {
             : number_in(folder / "memory.memsw.limit_in_bytes", kNoLimit) - limit - stat["total_swap"];
   return HostLimit{.free = std::clamp<std::int64_t>(limit - used + cache, 0, limit),
                    .swap = std::max<std::int64_t>(swap, 0)};
-}
-
-/// proc(5): field 4 of `mount` is the cgroup that is mounted, and field 5 where. The type and, after the
-/// source, the options come last.
-void add_limits_of_mount(const fs::path& root, const std::vector<std::string>& mount,
-                         std::vector<HostLimit>& limits) {
-  constexpr std::size_t kFewestFields = 10;
-  if (mount.size() < kFewestFields) return;
-  const std::string& type = mount[mount.size() - 3];
-  const bool is_v2 = type == "cgroup2";
-  if (!is_v2 && (type != "cgroup" || !lists_memory(mount.back()))) return;
-  const std::optional<fs::path> own = own_cgroup(root, is_v2);
-  if (!own) return;
-  fs::path below = own->lexically_relative(mount[3]);
-  if (below == "." || below.string().starts_with("..")) below.clear();
-  for (;; below = below.parent_path()) {
-    if (std::optional<HostLimit> limit = limit_of(root / fs::path(mount[4]).relative_path() / below, is_v2)) {
-      limit->name = "the cgroup " + (below.empty() ? fs::path(mount[3]) : mount[3] / below).string();
-      limit->swap = std::min(limit->swap, limits.empty() ? 0 : limits.front().swap);
-      limits.push_back(*limit);
-    }
-    if (below.empty()) return;
-  }
 }
 
 }  // namespace
@@ -167,10 +129,12 @@ std::vector<HostLimit> read_host_limits(const fs::path& root) {
   std::vector<HostLimit> limits;
   if (auto kibibytes = table_in(root / "proc/meminfo"); kibibytes.contains("MemAvailable:"))
     limits.push_back({"the host", kibibytes["MemAvailable:"] * 1024, kibibytes["SwapFree:"] * 1024});
-  std::ifstream mounts(root / "proc/self/mountinfo");
-  for (std::string line; std::getline(mounts, line);) {
-    std::istringstream words(line);
-    add_limits_of_mount(root, {std::istream_iterator<std::string>(words), {}}, limits);
+  for (const Cgroup& cgroup : own_cgroups(root, "memory")) {
+    std::optional<HostLimit> limit = limit_of(cgroup.folder, cgroup.is_v2);
+    if (!limit) continue;
+    limit->name = "the cgroup " + cgroup.name.string();
+    limit->swap = std::min(limit->swap, limits.empty() ? 0 : limits.front().swap);
+    limits.push_back(*limit);
   }
   return limits;
 }
