@@ -145,8 +145,23 @@ struct Zero {
   Offload optimizer;   ///< Master weights, moments and the reduced gradient. Never at stage 0.
   Offload parameters;  ///< Working weights. Only at stage 3, and only with `optimizer`.
   std::int64_t sub_group_size = 1'000'000'000;  ///< A limit on the elements of a shard that move at once.
+  /// mics_shard_size: runs of this many ranks shard the model, and replicate each other. 0: all ranks shard.
+  std::int64_t group_size = 0;
 
   bool operator==(const Zero&) const = default;
+};
+
+/// Streaming DiLoCo: workers train apart, and exchange their changes of weights a fragment at a time.
+struct Diloco {
+  std::int64_t workers = 1;
+  std::int64_t inner_steps = 1;  ///< Between two exchanges of one fragment.
+  double outer_lr = 1;
+  double outer_momentum = 0;
+  std::int64_t fragments = 1;
+  int bits = 32;           ///< Of each value that is sent.
+  std::int64_t delay = 0;  ///< Steps from sending a fragment to applying the result.
+
+  bool operator==(const Diloco&) const = default;
 };
 
 struct Moe {
@@ -209,6 +224,7 @@ struct Data {
   /// task's own.
   std::optional<std::string> tokenizer;
   std::optional<std::int64_t> max_examples;
+  double eval_fraction = 0;  ///< The share of `train` that is held out, in place of `eval`. 0: none.
   std::filesystem::path cache_dir;
   bool require_cache = false;
   Options options;  ///< The task's.
@@ -222,6 +238,8 @@ struct Train {
   std::uint64_t seed = 0;
   std::int64_t eval_every = 0;       ///< 0: only at the end.
   std::int64_t eval_batch_size = 0;  ///< Samples in one evaluation pass of one rank.
+  std::string best_metric;           ///< The score by which the best evaluation is chosen.
+  std::int64_t patience = 0;         ///< Evaluations without a new best that end the run. 0: never.
   Device device = Device::kAuto;
   bool deterministic = false;
   std::filesystem::path output_dir;
@@ -299,6 +317,7 @@ struct Config {
   Precision precision;
   Optimizer optimizer;
   std::optional<Compression> compression;  ///< Set for the three compressed optimizers.
+  std::optional<Diloco> diloco;
   Schedule schedule;
   double gradient_clipping = 0;  ///< 0: off.
   std::int64_t steps_per_print = 0;
