@@ -64,19 +64,22 @@ struct TaskSchema {
   std::string recipe = "{}";  ///< Config text that goes on top of the model's recipe.
 };
 
+/// What model.pretrained means in a config that has no model.name.
+struct ImpliedModel {
+  std::string name;
+  std::string task;    ///< Empty for the model's default.
+  std::string origin;  ///< Of both, for messages.
+};
+
 /// All that a config may name. The first preset of the first family is the default model.
 class Catalog {
  public:
-  /// The model.name for a config that has none, given its model.pretrained and any model.task. None for the
-  /// default.
-  using NameWeights =
-      std::function<std::optional<std::string>(const std::string& weights, const std::string& task)>;
+  using NameWeights = std::function<ImpliedModel(const std::string& weights, Values& values)>;
 
   Catalog(std::vector<FamilySchema> families, std::vector<TaskSchema> tasks, NameWeights name_weights = {});
 
-  [[nodiscard]] std::optional<std::string> model_for(const std::string& weights,
-                                                     const std::string& task) const {
-    return name_weights_ ? name_weights_(weights, task) : std::nullopt;
+  [[nodiscard]] std::optional<ImpliedModel> model_for(const std::string& weights, Values& values) const {
+    return name_weights_ ? std::optional(name_weights_(weights, values)) : std::nullopt;
   }
   [[nodiscard]] const KeyTable& keys() const { return keys_; }
   [[nodiscard]] const std::vector<FamilySchema>& families() const { return families_; }

@@ -46,14 +46,16 @@ std::string advise_plain_model(const Values& values, const ModelContext& context
   return advice;
 }
 
-std::string take_name(Values& values, const Catalog& catalog) {
+/// Decides model.name, and returns with it the task that the weights imply, if they chose the model.
+ImpliedModel take_name(Values& values, const Catalog& catalog) {
   const Node* weights = values.given("model.pretrained");
-  const Node* task = values.given("model.task");
   if (values.given("model.name") == nullptr && weights != nullptr && weights->is(Node::Kind::kText)) {
-    if (const auto name = catalog.model_for(weights->text, task != nullptr ? task->text : ""))
-      return values.derive("model.name", Node::of_text(*name), "the weights'").text;
+    if (std::optional<ImpliedModel> implied = catalog.model_for(weights->text, values)) {
+      values.derive("model.name", Node::of_text(implied->name), implied->origin);
+      return *implied;
+    }
   }
-  return values.take("model.name").text;
+  return {.name = values.take("model.name").text};
 }
 
 Lora read_lora(Values& values) {
@@ -122,13 +124,18 @@ void check_saved_value(Values& values, std::string_view path, const Node& value)
 }
 
 Choice choose_model(Values& values, const Catalog& catalog, Model& model) {
-  model.name = take_name(values, catalog);
+  const ImpliedModel implied = take_name(values, catalog);
+  model.name = implied.name;
   const Preset* preset = choose(values, "model.name", model.name, catalog.presets(), "model");
   model.lora = read_lora(values);
   Choice choice;
   if (preset != nullptr) {
     const std::vector<const TaskSchema*> tasks = catalog.tasks_of(*preset);
-    model.task = values.take_or("model.task", Node::of_text(tasks.front()->name), "default").text;
+    const bool is_implied = std::ranges::count(tasks, implied.task, &TaskSchema::name) > 0;
+    model.task = values
+                     .take_or("model.task", Node::of_text(is_implied ? implied.task : tasks.front()->name),
+                              is_implied ? implied.origin : "default")
+                     .text;
     choice.task = choose(values, "model.task", model.task, tasks, "task for " + model.name);
   }
   if (choice.task != nullptr) {

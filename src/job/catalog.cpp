@@ -3,49 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "checkpoint/hub_cache.h"
+#include "job/implied_model.h"
 
 namespace dstrain::job {
-
-namespace {
-
-/// Lets the config pass, so that the error is about the weights and not about a task that the default model
-/// lacks.
-std::optional<std::string> model_for_missing_weights(const std::string& task) {
-  const auto can_do_task = [&](const config::Preset& preset) {
-    return std::ranges::count(catalog().tasks_of(preset), task, &config::TaskSchema::name) > 0;
-  };
-  for (const models::Family& family : models::families()) {
-    const config::Preset& first = family.schema.presets.front();
-    if (family.takes_unseen_weights && can_do_task(first)) return first.name;
-  }
-  return std::nullopt;
-}
-
-// The default model's family keeps that model and its recipe. A config.json that cannot be read is reported
-// when the job opens.
-std::optional<std::string> model_for(const std::string& weights, const std::string& task) {
-  if (const config::Preset* preset = preset_with_weights(weights)) {
-    const bool is_default_family =
-        std::ranges::count(catalog().families().front().presets, preset->name, &config::Preset::name) > 0;
-    if (!is_default_family) return preset->name;
-  }
-  try {
-    const fs::path folder =
-        fs::is_directory(weights)
-            ? fs::path(weights)
-            : checkpoint::find_pretrained(weights, checkpoint::Content::kWeights)
-                  .value_or(checkpoint::find_pretrained(weights, checkpoint::Content::kTokenizer)
-                                .value_or(weights));
-    const models::HubConfig hub(folder / "config.json");
-    if (models::families().front().identify(hub, {})) return std::nullopt;
-    return identify(hub, {}).name;
-  } catch (const InputError&) {
-    return model_for_missing_weights(task);
-  }
-}
-
-}  // namespace
 
 const config::Catalog& catalog() {
   static const config::Catalog kCatalog = [] {
@@ -53,7 +13,7 @@ const config::Catalog& catalog() {
     for (const models::Family& family : models::families()) families.push_back(family.schema);
     std::vector<config::TaskSchema> schemas;
     for (const tasks::TaskKind& kind : tasks::kinds()) schemas.push_back(kind.schema);
-    return config::Catalog(families, schemas, model_for);
+    return config::Catalog(families, schemas, implied_model);
   }();
   return kCatalog;
 }
