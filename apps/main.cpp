@@ -45,7 +45,7 @@ using enum Command::Config;
 
 constexpr Command kCommands[] = {
     {"train", "Train, which is also what no subcommand does", train_command, kRequired, true},
-    {"check", "Validate a config, and print each value with its origin", check_command, kRequired},
+    {"check", "Validate a config, and say what it will do", check_command, kRequired},
     {"plan", "Estimate memory and traffic at every ZeRO stage, and say which to pick", plan_command,
      kRequired},
     {"prepare", "Tokenise the data into the cache", prepare_command, kRequired},
@@ -56,7 +56,7 @@ constexpr Command kCommands[] = {
     {"export", "Write a whole model as Transformers reads it, merging any adapter", export_command},
     {"report", "Draw the curves of runs on one offline page", report_command},
     {"schema", "Print a JSON Schema of the config, for editors", schema_command},
-    {"models", "List the models and their recipes", models_command},
+    {"models", "List the models, or print their recipes", models_command},
 };
 
 /// What the command line asks for.

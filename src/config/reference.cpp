@@ -177,7 +177,7 @@ explains how files, overrides and recipes combine, and [Coming from DeepSpeed](d
 | Unsupported | It would change the result. It is an error unless it is switched off, or has the default that is shown |
 
 Every key also takes `"auto"` and `null`. "Recipe" means that some models have a default of their own, which
-`dstrain models` shows. In a section that is marked strict, a key that is not listed is an error; elsewhere it is a warning.
+`dstrain models NAME` shows. In a section that is marked strict, a key that is not listed is an error; elsewhere it is a warning.
 )";
 
 }  // namespace

@@ -23,6 +23,14 @@ constexpr std::string_view kSaveEverySeconds = "train.save_every_s";
 constexpr auto kSavingKeys =
     std::to_array<std::string_view>({kSaveEvery, kSaveEverySeconds, "train.keep_last", "train.keep_every"});
 
+/// The keys that say what a job is, whoever chose their values.
+constexpr auto kOutline = std::to_array<std::string_view>(
+    {"model.name", "model.task", "model.pretrained", "data.train", "data.eval", "data.max_length", kEpochs,
+     kSteps, "train.output_dir", "train_batch_size", "train_micro_batch_size_per_gpu",
+     "gradient_accumulation_steps", "data_types.param_dtype", "optimizer.type", "optimizer.params.lr",
+     "scheduler.type", "zero_optimization.stage"});
+constexpr std::size_t kWidestAlignedValue = 40;
+
 /// A list of one reads better as its item, and means the same.
 Node as_written(const Node& value) {
   return value.is(Node::Kind::kList) && value.children.size() == 1 ? value.children.front() : value;
@@ -198,13 +206,24 @@ std::vector<std::string> Settings::notes() const {
   return lines;
 }
 
-std::string Settings::describe() const {
-  std::size_t width = 0;
-  for (const auto& [key, decision] : state_->decided()) width = std::max(width, key.path.size());
+std::string Settings::describe(bool all) const {
+  const auto rows = state_->decided();
+  std::size_t key_width = 0;
+  std::size_t value_width = 0;
+  const auto is_shown = [&](const Key& key) {
+    return all || state_->inputs.user.values.contains(key.path) || std::ranges::count(kOutline, key.path) > 0;
+  };
+  for (const auto& [key, decision] : rows) {
+    if (!is_shown(key)) continue;
+    key_width = std::max(key_width, key.path.size());
+    if (const std::size_t size = to_line(as_written(decision.value)).size(); size <= kWidestAlignedValue)
+      value_width = std::max(value_width, size);
+  }
   std::string text = "Honoured:\n";
-  for (const auto& [key, decision] : state_->decided()) {
-    text += fmt::format("  {:<{}} {:<18} {}\n", key.path, width, to_line(as_written(decision.value)),
-                        decision.origin);
+  for (const auto& [key, decision] : rows) {
+    if (!is_shown(key)) continue;
+    text += fmt::format("  {:<{}}  {:<{}}  {}\n", key.path, key_width, to_line(as_written(decision.value)),
+                        value_width, decision.origin);
   }
   return text + titled("No effect here", state_->unread(/*unsupported=*/false)) +
          titled("Unsupported, but switched off", state_->unread(/*unsupported=*/true)) +

@@ -92,8 +92,9 @@ class Settings {
   /// keeps.
   [[nodiscard]] std::vector<std::string> notes() const;
 
-  /// What `check` prints: every value with its class and origin. Ends in a newline.
-  [[nodiscard]] std::string describe() const;
+  /// What `check` prints: values with their origins, and then the user's keys that are not honoured. Unless
+  /// it shows `all` values, they are the user's and the few that outline a job. Ends in a newline.
+  [[nodiscard]] std::string describe(bool all = true) const;
 
   /// A config file that resolves to this config. What is not known yet is "auto". Ends in a newline.
   [[nodiscard]] std::string to_json() const;

@@ -201,6 +201,20 @@ def test_check_needs_no_data_and_prints_a_config_that_checks_the_same(dstrain, r
     dstrain.run(*misspelt, "--strict").assert_error(2, "gradient_clipping")
 
 
+def test_check_shows_what_matters_and_ends_with_a_verdict(dstrain):
+    job = {"gradient_clipping": 0.5, "gradient_cliping": 1, "zero_optimization.overlap_comm": True}
+    short, full = (dstrain.run("check", "--ranks", 2, *more, settings=job).stdout for more in ([], ["--all"]))
+    for text in (short, full):
+        assert re.search(r"gradient_clipping +0.5 +--set\n", text)
+        assert re.search(r"optimizer.params.lr +3e-05 +the bert-large recipe\n", text)
+        assert "No effect here: zero_optimization.overlap_comm\n" in text
+        assert text.splitlines()[-1].startswith("OK: the config is valid on 2 ranks, with 1 warning.")
+    assert len(short.splitlines()) < 30
+    assert "debug.overlap" in full
+    read = dstrain.attempt(arguments=["check", "--inputs"]).stdout
+    assert read.endswith("its inputs are valid on 1 rank. The run has 20 steps, and will be in run0.\n")
+
+
 def test_a_first_run_is_told_all_that_it_must_download(dstrain, repo):
     run = dstrain.run("--config", repo / "configs" / "deepspeed_bsz24_config.json", ranks=2)
     run.assert_error(2, "scripts/download model google-bert/bert-large-uncased", "scripts/download squad")
@@ -228,13 +242,26 @@ def test_bad_data_is_refused_with_the_file_and_the_place(dstrain, content, place
     [
         ("--help", "--config --set check prepare eval"),
         ("--version", "dstrain LibTorch CUDA NCCL MPI"),
-        ("models", "bert-large bert-base bert-tiny AdamW"),
     ],
 )
 def test_it_describes_itself(dstrain, argument, words):
     run = dstrain.run(argument)
     assert run.status == 0
     assert all(word in run.stdout for word in words.split())
+
+
+def test_models_is_a_table_and_prints_recipes_on_request(dstrain):
+    heading, *rows = dstrain.run("models").stdout.split("\n\n")[0].splitlines()
+    cells = {row.split()[0]: re.split(" {2,}", row) for row in rows}
+    assert cells["bert-base"][1:5] == ["12", "768", "google-bert/bert-base-uncased", "AdamW 3e-05"]
+    assert (cells["bert"][3], cells["bert-tiny"][3]) == ("model.pretrained", "random")
+    assert {row.rindex(cells[row.split()[0]][-1]) for row in rows} == {heading.index("model.task")}
+    every = dstrain.run("models", "--all").stdout
+    assert re.findall(r"^(\S+): ", every, re.MULTILINE) == list(cells)
+    one = dstrain.run("models", "gpt2").stdout
+    assert one.startswith("gpt2: ")
+    assert one in every
+    dstrain.run("models", "bert-bas").assert_error(2, 'Did you mean "bert-base"?')
 
 
 def test_a_bad_command_line_exits_2(dstrain):
