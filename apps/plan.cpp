@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "job/catalog.h"
 #include "job/workload.h"
+#include "monitor/cards.h"
 #include "monitor/process.h"
 #include "plan/limits.h"
 #include "plan/report.h"
@@ -21,6 +22,7 @@ constexpr std::int64_t kCudaOnHost = std::int64_t{1} << 30U;
 constexpr std::int64_t kMpiOnHost = std::int64_t{8} << 20U;
 
 struct PlanArguments {
+  std::optional<std::string> gpu;
   std::optional<std::string> device_memory;
   std::optional<std::string> host_memory;
   std::optional<std::int64_t> ranks_per_host;
@@ -53,8 +55,25 @@ struct Target {
   bool is_here = true;
 };
 
-Target target_of(const PlanArguments& arguments, config::Train::Device wanted) {
+/// --device-memory may give the card another size.
+comm::Gpu named_gpu(const PlanArguments& arguments, const config::Config& config) {
+  const monitor::Card& card = monitor::card_called(arguments.gpu.value_or(""), "--gpu");
+  if (card.is_turing && config.precision.parameters == DType::kBFloat16) {
+    throw InputError(
+        "the config trains in bf16, which the {} lacks: --set bf16.enabled=false --set fp16.enabled=true",
+        card.name);
+  }
+  return {.name = std::string(card.name),
+          .total_bytes = arguments.device_memory
+                             ? plan::parse_size(*arguments.device_memory, "--device-memory")
+                             : card.memory_bytes(),
+          .has_flash_attention = !card.is_turing};
+}
+
+Target target_of(const PlanArguments& arguments, const config::Config& config) {
   using Wanted = config::Train::Device;
+  const Wanted wanted = config.train.device;
+  if (arguments.gpu) return {named_gpu(arguments, config), /*is_here=*/false};
   if (!arguments.device_memory && wanted == Wanted::kCpu) return {};
   if (const auto size = stated_size(arguments.device_memory, "--device-memory", plan::kDeviceMemoryVariable))
     return {comm::Gpu{.name = "GPU", .total_bytes = *size}, /*is_here=*/false};
@@ -84,7 +103,8 @@ std::vector<std::string> assumptions_about(const Target& target, const plan::Cap
     assumptions.push_back(fmt::format("CUDA and NCCL take {} of each GPU, and {} of the host for each rank",
                                       format_bytes(kCudaOnGpu), format_bytes(kCudaOnHost)));
   }
-  if (!target.is_here) assumptions.emplace_back("the GPU is an Ampere or later, and so has FlashAttention");
+  if (target.gpu && !target.is_here && monitor::find_card(target.gpu->name) == nullptr)
+    assumptions.emplace_back("the GPU is an Ampere or later, and so has FlashAttention");
   if (!capacity.has(Pool::Kind::kHost))
     assumptions.emplace_back("hosts have enough memory, since there is no --host-memory");
   if (!capacity.has(Pool::Kind::kDisk) && !capacity.has(Pool::Kind::kOptimizerDisk))
@@ -115,7 +135,7 @@ void show_plan(const comm::World& world, const config::Request& given, const Pla
   log::reserve_standard_output();
   const config::Request request = with_ranks(world, given);
   config::Settings settings = load_settings(world, request);
-  const Target target = target_of(arguments, settings.config().train.device);
+  const Target target = target_of(arguments, settings.config());
   plan::Speeds speeds = speeds_of(arguments, target);
   job::Job job =
       job::Job::for_plan(world, std::move(settings), cache_request(request, data::CacheUse::kInspect));
@@ -140,6 +160,8 @@ void show_plan(const comm::World& world, const config::Request& given, const Pla
 Action plan_command(CLI::App& parser, config::Request& request) {
   const auto arguments = std::make_shared<PlanArguments>();
   add_ranks_option(parser, request);
+  parser.add_option("--gpu", arguments->gpu, "Plan for this card, such as 2080ti, t4, a100-40 or h100")
+      ->type_name("NAME");
   parser
       .add_option("--device-memory", arguments->device_memory,
                   "Plan for GPUs of this size, such as 11GB or 80GiB")

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "monitor/peak_flops.h"
+#include "monitor/cards.h"
 
 namespace dstrain::monitor {
 namespace {

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "base/units.h"
-#include "monitor/peak_flops.h"
+#include "monitor/cards.h"
 #include "optim/optimizer.h"
 #include "plan/advice.h"
 
@@ -25,7 +25,7 @@ using Type = config::Optimizer::Type;
 constexpr const char* kUsualGpu = "NVIDIA H100 80GB HBM3";
 constexpr double kShareOfPeak = 0.4;
 constexpr double kCpuFlops = 50e9;
-constexpr double kGpuBytesPerSecond = 2e12;
+constexpr double kShareOfBandwidth = 0.6;
 constexpr double kHostBytesPerSecond = 50e9;
 constexpr double kCpuBytesPerSecond = 10e9;
 /// The time of an update that exchanges signs, as a multiple of a plain one's.
@@ -56,7 +56,7 @@ ExchangeCounts count_exchanges(const Config& config, std::int64_t first, std::in
 
 /// The time of an update, in which masters and moments are read and written, the gradient read and the
 /// weights written.
-double update_seconds(const PlannedJob& job) {
+double update_seconds(const PlannedJob& job, double device_bytes_per_s) {
   const std::int64_t arrays = 1 + optim::Optimizer(job.config.optimizer).moment_count();
   double seconds = 0;
   for (const zero::UnitSpec& unit : job.schedule.units) {
@@ -64,9 +64,9 @@ double update_seconds(const PlannedJob& job) {
     const zero::Policy& policy = unit.policy;
     const std::int64_t each =
         2 * arrays * bytes_of(DType::kFloat32) + bytes_of(policy.reduced_type) + bytes_of(policy.weight_type);
-    const double gpu_rate = policy.offloads() ? kHostBytesPerSecond : kGpuBytesPerSecond;
+    const bool is_on_host = job.workload.on_gpu() && policy.offloads();
     seconds +=
-        static_cast<double>(unit.shard_size * each) / (job.workload.on_gpu() ? gpu_rate : kCpuBytesPerSecond);
+        static_cast<double>(unit.shard_size * each) / (is_on_host ? kHostBytesPerSecond : device_bytes_per_s);
   }
   return seconds;
 }
@@ -86,6 +86,7 @@ class Forecaster {
       const DType dtype = config.precision.parameters;
       const std::string gpu = monitor::peak_flops(speeds.gpu_name, dtype) ? speeds.gpu_name : kUsualGpu;
       flops_ = kShareOfPeak * monitor::peak_flops(gpu, dtype).value_or(0);
+      memory_bytes_per_s_ = kShareOfBandwidth * 1e9 * monitor::find_card(gpu)->memory_gb_per_s;
       basis_ =
           fmt::format("{:.0f}% of the {} peak of the {}", 100 * kShareOfPeak, dstrain::name_of(dtype), gpu);
     }
@@ -150,7 +151,7 @@ class Forecaster {
     const auto samples = static_cast<double>(job.config.batch.micro);
     const nn::Extent batch{samples * sample_.tokens, samples * sample_.labels,
                            samples * sample_.pairs_of_tokens};
-    const double update = calibration_ * update_seconds(job);
+    const double update = calibration_ * update_seconds(job, memory_bytes_per_s_);
     ComputeTimes result{.update = update, .update_with_signs = kCostOfSigns * update};
     for (const nn::Flops& block : job.workload.model->flops(batch))
       result.blocks.push_back(
@@ -262,6 +263,7 @@ class Forecaster {
   std::int64_t freeze_ = freeze_step_of(config_);
   std::int64_t steps_ = config_.train.steps > 0 ? config_.train.steps : kRunOverFreeze* freeze_;
   double flops_ = kCpuFlops;
+  double memory_bytes_per_s_ = kCpuBytesPerSecond;
   std::string basis_ = fmt::format("{:.0f} GFLOP/s a rank", kCpuFlops / 1e9);
   double calibration_ = 1;  ///< The measured time over the estimated one.
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <limits>
 #include <span>
 
@@ -33,6 +34,12 @@ Config with_sharding(Config config, const Sharding& sharding, bool recomputes) {
   config.zero.parameters.device = sharding.parameters;
   config.recomputes = recomputes;
   return config;
+}
+
+/// Whether a layout gathers LoRA's base in every pass. Lower stages send next to nothing, so that costs more
+/// than recomputation on any but the fastest links.
+bool gathers_frozen_base(const Config& layout) {
+  return layout.model.lora.is_on() && layout.zero.stage == kStages.back().stage;
 }
 
 /// Whether `layout` takes nothing back that `config` has asked for.
@@ -139,6 +146,7 @@ std::vector<Config> Planner::layouts(const Config& config) {
   for (const bool recomputes : {false, true}) {
     for (const Sharding& sharding : kStages) all.push_back(with_sharding(config, sharding, recomputes));
   }
+  std::ranges::stable_partition(all, std::not_fn(gathers_frozen_base));
   for (const Sharding& sharding : kOffloads) {
     for (const bool recomputes : {false, true}) all.push_back(with_sharding(config, sharding, recomputes));
   }
@@ -174,7 +182,8 @@ std::optional<Config> Planner::with_fitting_batch(const Config& config) const {
 
 std::optional<Config> Planner::pick(const Config& config) const {
   for (const Sharding& sharding : std::span(kStages).first(highest_stage(config) + 1)) {
-    if (Config layout = with_sharding(config, sharding, /*recomputes=*/false); fits(layout)) return layout;
+    Config layout = with_sharding(config, sharding, /*recomputes=*/false);
+    if (!gathers_frozen_base(layout) && fits(layout)) return layout;
   }
   for (const Config& layout : layouts(config)) {
     if (std::optional<Config> fitting = with_fitting_batch(layout)) return fitting;

@@ -75,6 +75,7 @@ class Planner {
   [[nodiscard]] std::optional<Config> with_fitting_batch(const Config& config) const;
 
   /// The lowest stage that fits as the config stands, or else the fastest layout that any micro-batch fits.
+  /// Under LoRA, stage 3 comes after recomputation.
   [[nodiscard]] std::optional<Config> pick(const Config& config) const;
 
   /// For a config that does not fit: the smallest change of each kind that is enough on its own, or else the

@@ -6,7 +6,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/columns.h"
 #include "base/units.h"
+#include "monitor/cards.h"
 #include "plan/advice.h"
 #include "plan/faster_stage.h"
 
@@ -15,7 +17,6 @@ namespace {
 
 using config::Config;
 using Json = nlohmann::ordered_json;
-using Table = std::vector<std::vector<std::string>>;
 
 /// What `layout` needs, whether it fits, and the flags that turn `config` into it.
 Json describe_layout(const Planner& planner, const Config& config, const Config& layout) {
@@ -49,7 +50,7 @@ Json describe_layout(const Planner& planner, const Config& config, const Config&
 
 std::string conclusion(const Planner& planner, const Config& config, const std::optional<Config>& pick) {
   if (!planner.knows_capacity())
-    return "To learn whether you need ZeRO, give the GPU's size, as in --device-memory 80GiB.";
+    return "To learn whether you need ZeRO, name the GPU, as in --gpu h100 or --device-memory 80GiB.";
   const Pool* pool = planner.capacity().tightest(planner.estimate(config));
   return answer(config, pick) + (pick || pool == nullptr ? "" : list_remedies(planner, config, *pool));
 }
@@ -69,30 +70,14 @@ Json describe_faster(const FasterStage& faster) {
           {"set", faster.overrides}};
 }
 
-/// Lines up the columns. The first is flush left, and so is the last if it `ends_in_words`.
-std::string align(const Table& rows, bool ends_in_words = false) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const std::vector<std::string>& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  if (ends_in_words) widths.back() = 0;
-  std::string text;
-  for (const std::vector<std::string>& row : rows) {
-    text += fmt::format("{:<{}}", row.front(), widths.front());
-    for (std::size_t i = 1; i < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
-    text += "\n";
-  }
-  return text;
-}
-
 std::string fixed(const Json& number, int decimals) {
   return fmt::format("{:.{}f}", number.get<double>(), decimals);
 }
 
 std::string layouts_table(const Json& options, bool on_gpu) {
   constexpr std::ptrdiff_t kGpuColumn = 5;
-  Table rows = {{"  GiB a rank", "weights", "gradients", "optimizer", "activations", "GPU", "host", "disk",
-                 "sent a step", "fits"}};
+  TextTable rows = {{"  GiB a rank", "weights", "gradients", "optimizer", "activations", "GPU", "host",
+                     "disk", "sent a step", "fits"}};
   for (const Json& option : options) {
     std::vector<std::string>& row = rows.emplace_back();
     row.push_back((option.at("set").empty() ? "* " : "  ") + option.at("name").get<std::string>());
@@ -111,25 +96,27 @@ std::string layouts_table(const Json& options, bool on_gpu) {
   if (!on_gpu) {
     for (std::vector<std::string>& row : rows) row.erase(row.begin() + kGpuColumn);
   }
-  return align(rows, /*ends_in_words=*/true);
+  return align_columns(rows, "<" + std::string(rows.front().size() - 2, '>') + "<");
 }
 
 std::string scaling_table(const Json& prediction) {
-  Table rows = {{"  ranks", "batch", "sent a step", "ms a step", "samples/s", "efficiency"}};
+  TextTable rows = {{"  ranks", "batch", "sent a step", "ms a step", "samples/s", "efficiency"}};
   for (const Json& step : prediction.at("scaling")) {
     rows.push_back(
         {(step.at("ranks") == prediction.at("ranks") ? "* " : "  ") + format_count(step.at("ranks")),
          format_count(step.at("batch")), format_bytes(step.at("comm_bytes")), fixed(step.at("step_ms"), 1),
          fixed(step.at("samples_per_s"), 1), fixed(100 * step.at("efficiency").get<double>(), 1) + "%"});
   }
-  return fmt::format(
-      "\nA prediction, for links of {:.6g} Gbit/s and {} ms of computing a step ({}):\n{}",
-      8e-9 * prediction.at("link_bytes_per_s").get<double>(), fixed(prediction.at("compute_ms"), 1),
-      prediction.at("compute") == "measured" ? "measured" : "an estimate from FLOPs", align(rows));
+  return fmt::format("\nA prediction, for links of {:.6g} Gbit/s and {} ms of computing a step ({}):\n{}",
+                     8e-9 * prediction.at("link_bytes_per_s").get<double>(),
+                     fixed(prediction.at("compute_ms"), 1),
+                     prediction.at("compute") == "measured" ? "measured" : "an estimate from FLOPs",
+                     align_columns(rows, "<>"));
 }
 
 std::string compression_table(const Json& compression, const Config& config) {
-  Table rows = {{"  optimizer", "steps", "sent a step", "sent in all", "predicted ms a step", "speed-up"}};
+  TextTable rows = {
+      {"  optimizer", "steps", "sent a step", "sent in all", "predicted ms a step", "speed-up"}};
   const auto add = [&](const std::string& name, const Json& phase) {
     const auto bytes = [&](const char* key) {
       return format_bytes(std::llround(std::min(phase.at(key).get<double>(), 0x1p62)));
@@ -148,7 +135,7 @@ std::string compression_table(const Json& compression, const Config& config) {
     for (const Json& phase : run.at("phases")) add("    " + phase.at("name").get<std::string>(), phase);
   }
   return fmt::format("\nThe compressed optimizers on {} ranks, at stage 0:\n{}",
-                     format_count(ranks_of(config)), align(rows));
+                     format_count(ranks_of(config)), align_columns(rows, "<>"));
 }
 
 std::string list_assumptions(const Json& assumptions) {
@@ -203,10 +190,12 @@ std::string report(const Planner& planner, const config::Settings& settings,
     for (const Json& assumption : predicted.at("assumptions")) root["assumptions"].push_back(assumption);
     return root.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
   }
+  const std::string devices =
+      monitor::find_card(speeds.gpu_name) != nullptr ? "the " + speeds.gpu_name : "GPUs";
   std::string text = fmt::format(
       "{}, {} parameters in {}, on {}; batch {} = micro-batch {} x accumulation {} x ranks {}\n\n{}\n",
       config.model.name, format_count(parameters), dstrain::name_of(config.precision.parameters),
-      on_gpu ? "GPUs" : "the CPU", config.batch.global, config.batch.micro, config.batch.accumulation,
+      on_gpu ? devices : "the CPU", config.batch.global, config.batch.micro, config.batch.accumulation,
       ranks_of(config), layouts_table(options, on_gpu));
   const Estimate needs = planner.estimate(config);
   for (const Pool& pool : planner.capacity().pools)

@@ -146,6 +146,32 @@ def test_a_hundred_billion_parameters_on_thousands_of_ranks(dstrain):
     assert alone["pick"] is None
 
 
+def test_a_card_is_named_with_its_memory_and_abilities(dstrain):
+    def on(*arguments, precision=FP16):
+        return plan(dstrain, precision | {"train_micro_batch_size_per_gpu": 24}, *arguments)
+
+    turing, ampere = on("--gpu", "RTX 2080 Ti"), on("--gpu", "A100-40GB")
+    assert (turing["fits"], ampere["fits"]) == ("no", "yes")
+    assert not any("FlashAttention" in assumption for assumption in turing["assumptions"])
+    # Without FlashAttention each of 24 layers keeps the scores of 16 heads, for 24 samples of 384 tokens.
+    assert turing["device_bytes"] - ampere["device_bytes"] > 16 * 24 * 384**2 * 4
+    assert on("--gpu", "a100-40", "--device-memory", "8GB")["fits"] == "no"
+    dstrain.run("plan", "--gpu", "t4", settings=BF16).assert_error(2, "Tesla T4", "fp16.enabled=true")
+    dstrain.run("plan", "--gpu", "a100", settings=BF16).assert_error(2, "a100-40, ", "a100-80")
+    dstrain.run("plan", "--gpu", "v100", settings=BF16).assert_error(2, "2080ti", "--device-memory")
+
+
+def test_lora_is_told_to_recompute_before_it_gathers_its_base(dstrain):
+    job = BF16 | {"model.name": "llama3-8b", "model.lora.r": 16, "data.train": "a.txt"}
+    planned = plan(dstrain, job | {"train_micro_batch_size_per_gpu": 1}, "--ranks", 8, "--gpu", "4090")
+    fits = {option["name"]: option["fits"] for option in planned["options"]}
+    assert (fits["stage 2"], fits["stage 3"], planned["pick"]["name"]) == (
+        "doubtful",
+        "yes",
+        "stage 0, recomputed",
+    )
+
+
 def test_a_size_without_a_unit_is_refused(dstrain):
     dstrain.run("plan", "--device-memory", "11", settings=TINY).assert_error(2, "--device-memory", "11GB")
 

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <csignal>
 
+#include "monitor/cards.h"
 #include "monitor/flops_profiler.h"
 #include "monitor/metrics_file.h"
-#include "monitor/peak_flops.h"
 #include "support/support.h"
 
 namespace dstrain::monitor {
