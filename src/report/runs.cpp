@@ -11,6 +11,7 @@
 #include "config/parser.h"
 #include "monitor/metrics_file.h"
 #include "monitor/run_record.h"
+#include "report/confusion.h"
 #include "report/history.h"
 
 namespace dstrain::report {
@@ -95,6 +96,16 @@ Json read_config(const fs::path& file, std::vector<std::string>& notes) {
   return values;
 }
 
+/// Null if the file is missing, and with a note if it is of no use.
+Json read_classes(const fs::path& file, std::vector<std::string>& notes) {
+  try {
+    if (fs::exists(file)) return read_confusion(file);
+  } catch (const InputError& error) {
+    notes.emplace_back(error.what());
+  }
+  return nullptr;
+}
+
 std::int64_t last_written_s(const fs::path& file) {
   const auto time = std::chrono::file_clock::to_sys(fs::last_write_time(file));
   return std::chrono::duration_cast<std::chrono::seconds>(time.time_since_epoch()).count();
@@ -120,6 +131,7 @@ Json read_run(const fs::path& folder) {
 
   Json run = history.to_json();
   run["written"] = last_written_s(folder / kMetricsFile);
+  if (summary.contains("eval")) run["confusion"] = read_classes(folder / "confusion.json", notes);
   run["summary"] = std::move(summary);
   run["config"] = read_config(folder / monitor::kConfigFile, notes);
   run["notes"] = notes;

@@ -25,7 +25,7 @@ def write_run(folder, losses, tail="", **files):
     )
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines) + tail)
     for name, content in files.items():
-        (folder / {"config": "config.resolved.json", "summary": "summary.json"}[name]).write_text(
+        (folder / ("config.resolved.json" if name == "config" else f"{name}.json")).write_text(
             json.dumps(content)
         )
     return folder
@@ -153,10 +153,12 @@ pointAt("pointermove", 0.5);
 </script>""".replace("SPIKE", str(SPIKE))
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_draws_it_all_and_names_stay_text(page, shared_dstrain):
-    folder = shared_dstrain.folder
-    (folder / "used.html").write_text((folder / "page.html").read_text() + USER)
+needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+
+
+def browse(folder, user):
+    """The page in `folder`, after the script `user` has run on it."""
+    (folder / "used.html").write_text((folder / "page.html").read_text() + user)
     browser = [
         "chromium",
         "--headless",
@@ -166,9 +168,12 @@ def test_a_browser_draws_it_all_and_names_stay_text(page, shared_dstrain):
     ]
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     command = [*browser, *offline, "--window-size=1200,900", "--dump-dom", (folder / "used.html").as_uri()]
-    document = Document(
-        subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    )
+    return Document(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout)
+
+
+@needs_browser
+def test_a_browser_draws_it_all_and_names_stay_text(page, shared_dstrain):
+    document = browse(shared_dstrain.folder, USER)
     text = "|".join(document.texts)
 
     assert "FAILED" not in text
@@ -194,6 +199,60 @@ def test_a_browser_draws_it_all_and_names_stay_text(page, shared_dstrain):
     assert statuses == ["complete", "unfinished", "diverged", "unfinished", "unfinished"]
     assert "|train.seed|42|7|not set|" in text
     assert "to 90 (step 12,345)" in text
+
+
+CLASSES = [MARKUP, "=1+1", *(f"a class with a very long name, number {i}" for i in range(998))]
+# Points at the second cell of the first row, and then draws every class.
+READER = """<script>
+addEventListener("error", (event) => document.body.append(`FAILED ${event.message}`));
+const ground = document.querySelector(".matrix .ground").getBoundingClientRect();
+const place = {clientX: ground.left + ground.width * 1.5 / 20, clientY: ground.top + ground.height / 40};
+document.querySelector(".matrix").dispatchEvent(new PointerEvent("pointermove", place));
+const extent = document.querySelector("[aria-label=Classes]");
+extent.dispatchEvent(new Event("change"), extent.value = 1);
+</script>"""
+
+
+def write_sweep(folder):
+    """Three finished classifiers and an unfinished one. Two differ only in their folders."""
+    cells = [[i, i, 10] for i in range(1000)] + [[0, 1, 30], [1, 0, 5], [999, 2, 7]]
+    runs = [("a", 1e-3, 1, [50, 70, 60]), ("b", 3e-5, 1, [80, 91.5, 85]), ("c", 3e-5, 2, [1, 2, 3])]
+    for name, lr, seed, scores in [*runs, ("going", 3e-5, 2, [40, 45, 42])]:
+        config = {
+            "optimizer": {"params": {"lr": lr}},
+            "scheduler": {"params": {"warmup_max_lr": lr}},
+            "train": {"seed": seed, "output_dir": name, "best_metric": "accuracy"},
+        }
+        lines = [{"step": step, "eval": {"count": 1, "accuracy": s}} for step, s in enumerate(scores, 1)]
+        best = max(lines, key=lambda line: line["eval"]["accuracy"]) | {"metric": "accuracy"}
+        summary = {"status": "complete", "steps": 3, "eval": lines[-1]["eval"], "best": best}
+        confusion = {"labels": CLASSES, "cells": {"b": cells, "c": [[0, 1000, 1]]}.get(name, [])}
+        files = {} if name == "going" else {"summary": summary, "confusion": confusion}
+        metrics = write_run(folder / name, [3, 2, 1], config=config, **files) / "metrics.jsonl"
+        steps = metrics.read_text().splitlines()
+        metrics.write_text("".join(f"{s}\n{json.dumps(e)}\n" for s, e in zip(steps, lines, strict=True)))
+
+
+@needs_browser
+def test_runs_go_by_their_settings_with_their_best_score_and_their_confused_classes(dstrain):
+    write_sweep(dstrain.folder)
+    command, runs = report(dstrain, "a", "b", "c", "going")
+    assert "c/confusion.json: cells[0][1] is 1000" in command.stderr
+    assert runs["b"]["confusion"]["mistakes"] == [[0, 1, 30], [999, 2, 7], [1, 0, 5]]
+    document = browse(dstrain.folder, READER)
+    text = "|".join(document.texts)
+    assert "FAILED" not in text
+    assert [tag for tag, _ in document.elements if tag in ("u", "script")] == ["script"] * 3
+    for row in (
+        "|lr 1e-3, seed 1|a|complete|accuracy| |70|at step 2|",
+        "|lr 3e-5, seed 1|b|complete|accuracy| |91.5|at step 2, best of all|",
+        "|c: lr 3e-5, seed 2|c|complete|accuracy| |3|at step 3|",
+        "|going: lr 3e-5, seed 2|going|unfinished|accuracy| |45|at step 2|",
+        "|42 of 10,042 answers in 1,000 classes are wrong.",
+        f"|{MARKUP}|=1+1|30|75%|{CLASSES[999]}|{CLASSES[2]}|7|41%|",
+        f"|{MARKUP}|30 of 40|taken for =1+1|",
+    ):
+        assert row in text
 
 
 def test_what_is_no_run_or_no_page_is_refused(dstrain):

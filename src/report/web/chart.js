@@ -16,9 +16,9 @@ function runLabel(run) {
   });
   return html(
     "span",
-    {class: "run", title: run.path},
+    {class: "run", title: `${run.label}\n${run.path}`},
     svg("svg", {width: 18, height: 10}, stroke),
-    html("span", {class: "name"}, run.name),
+    html("span", {class: "name"}, run.label),
   );
 }
 
@@ -257,6 +257,12 @@ class LineChart extends Plot {
     const dotted = stretches
       .filter(({length}) => length === 1 || (this.options.dots && length < this.width / 12))
       .flat();
+    const isBest = ({first, last, mean}) =>
+      this.options.table === "evaluations" &&
+      run.best?.metric === this.options.column &&
+      mean !== null &&
+      first <= run.best.step &&
+      run.best.step <= last;
     const style = `color: ${run.colour}`;
     const spreads = points.some(
       (point) => point.mean !== null && (point.min !== point.y || point.max !== point.y),
@@ -278,6 +284,7 @@ class LineChart extends Plot {
           d: path((stretch) => along(stretch, "y")),
         }),
         dotted.map((point) => this.dotOf(run, point, 3.5)),
+        points.filter(isBest).map((point) => fill(this.dotOf(run, point, 7), {class: "best"}, [])),
       ),
     };
   }
@@ -339,7 +346,7 @@ const colourOfShade = (shade) =>
 // A row for each expert of one layer of one run, coloured by how far its share is from an even one.
 class ExpertMap extends Plot {
   constructor(view, run) {
-    super(view, `Expert load of ${run.name}`, 200);
+    super(view, `Expert load of ${run.label}`, 200);
     this.run = run;
     this.choice = html(
       "select",

@@ -5,12 +5,16 @@ const DASHES = ["none", "6 3", "2 2", "9 2 2 2"];
 
 class View {
   constructor(runs) {
+    const labels = labelsOf(runs);
     this.runs = runs.map((run, i) => ({
       ...run,
+      label: labels[i],
+      best: bestOf(run),
       shown: true,
       colour: `var(--run${i % COLOURS})`,
       dashes: DASHES[Math.floor(i / COLOURS) % DASHES.length],
     }));
+    this.winner = winnerOf(this.runs);
     this.panels = [];
     this.zoom = null;
   }
@@ -62,9 +66,11 @@ function trainingPanels(view) {
 
 function evaluationPanels(view) {
   const scores = new Set(view.runs.flatMap((run) => Object.keys(run.evaluations.columns)));
-  return [...scores].map(
-    (column) => new LineChart(view, {table: "evaluations", column, title: column, dots: true}),
-  );
+  const chartOf = (column) => {
+    const remark = view.runs.some((run) => run.best?.metric === column) && "a ring marks the best";
+    return new LineChart(view, {table: "evaluations", column, title: column, remark, dots: true});
+  };
+  return [...[...scores].map(chartOf), view.runs.some((run) => run.confusion) && new ConfusionPanel(view)];
 }
 
 function speedPanels(view) {
@@ -148,7 +154,7 @@ function main() {
   const title = view.runs.length === 1 ? view.runs[0].name : counted(view.runs.length, "run");
   byId("title").textContent = title;
   document.title = `${title} · dstrain report`;
-  byId("runs").append(...overview(view.runs));
+  byId("runs").append(...overview(view));
   if (view.runs.length > 1) document.querySelector("nav").append(legendOf(view));
   for (const [heading, panelsOf] of SECTIONS) {
     const panels = panelsOf(view).filter(Boolean);

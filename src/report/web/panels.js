@@ -24,7 +24,8 @@ function table(headings, rows) {
 function describeProgress(run) {
   const done = run.steps.step.at(-1) ?? 0;
   const planned = Number(run.config["train.max_steps"]);
-  return planned > done ? `${formatCount(done)} of ${formatCount(planned)}` : formatCount(done);
+  const steps = planned > done ? `${formatCount(done)} of ${formatCount(planned)}` : formatCount(done);
+  return [steps, run.summary.stopped_early === true && html("div", {class: "muted"}, "stopped early")];
 }
 
 // The mean of the last fiftieth of the run, since one step's is noisy.
@@ -33,6 +34,16 @@ function describeLoss(run) {
   if (run.steps.step.length === 0) return "";
   if ((points.at(-1)?.mean ?? null) === null) return "not finite";
   return formatNumber(merge(points.slice(-Math.ceil(points.length / 50))).mean);
+}
+
+function describeBest(run, winner) {
+  if (!run.best) return "";
+  return [
+    html("span", {class: "muted"}, run.best.metric),
+    " ",
+    html("b", {class: run === winner ? "winner" : ""}, formatNumber(run.best.score)),
+    html("div", {class: "muted"}, `at step ${formatCount(run.best.step)}`, run === winner && ", best of all"),
+  ];
 }
 
 function describeScores(run) {
@@ -82,7 +93,7 @@ function notesOf(run) {
   );
 }
 
-function overview(runs) {
+function overview({runs, winner}) {
   const columns = [
     [
       "Status",
@@ -93,6 +104,7 @@ function overview(runs) {
           statusOf(run),
         ),
     ],
+    ["Best score", (run) => describeBest(run, winner)],
     ["Model", (run) => run.config["model.name"] ?? ""],
     ["Parameters", (run) => (isNumber(run.summary.parameters) ? formatShort(run.summary.parameters, 3) : "")],
     ["Ranks", describeDevices],
@@ -103,11 +115,12 @@ function overview(runs) {
     ["Samples/s", describeSpeed],
     ["Training time", (run) => formatDuration(run.steps.seconds.at(-1) ?? 0)],
   ].filter(([, cell]) => runs.some((run) => cell(run).length !== 0));
+  const folderOf = (run) => run.label !== run.name && html("div", {class: "muted folder"}, run.name);
   const rows = runs.map((run) =>
     html(
       "tr",
       {},
-      html("th", {scope: "row"}, runLabel(run)),
+      html("th", {scope: "row"}, runLabel(run), folderOf(run)),
       columns.map(([, cell]) => html("td", {}, cell(run))),
     ),
   );
@@ -175,26 +188,19 @@ function phaseChart(view) {
 }
 
 // Keys that only say what a run writes come last.
-function byInterest(a, b) {
-  const isOutput = (key) =>
-    /^(tensorboard|csv_monitor|flops_profiler|comms_logger|wall_clock|steps_per_print|train\.output_dir)/.test(
-      key,
-    );
-  return isOutput(a) - isOutput(b) || a.localeCompare(b);
-}
+const byInterest = (a, b) => isOutputKey(a) - isOutputKey(b) || a.localeCompare(b);
 
 function configTable(runs, keys) {
-  const valueOf = (run, key) => (Object.hasOwn(run.config, key) ? run.config[key] : null);
   const rows = keys.map((key) =>
     html(
       "tr",
       {},
       html("th", {scope: "row"}, key),
       runs.map((run) => {
-        const value = valueOf(run, key);
+        const value = configValue(run, key);
         return html(
           "td",
-          {class: value === valueOf(runs[0], key) ? "" : "differs"},
+          {class: value === configValue(runs[0], key) ? "" : "differs"},
           value || html("span", {class: "muted"}, value === null ? "not set" : "empty"),
         );
       }),

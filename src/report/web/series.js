@@ -75,6 +75,36 @@ function meanOf(table, name) {
   return points.length > 0 ? merge(points).mean : null;
 }
 
+const isLowerBetter = (metric) => metric === "loss" || metric === "perplexity";
+
+// A run's best evaluation, as {metric, score, step}, or null. A run that has no summary of it has a curve.
+function bestOf({summary, config, evaluations}) {
+  const {metric: chosen, step, eval: scores} = summary.best ?? {};
+  if (Number.isFinite(scores?.[chosen]) && Number.isFinite(step))
+    return {metric: chosen, score: scores[chosen], step};
+  const metric = [config["train.best_metric"], "f1", "accuracy", "loss"].find((name) =>
+    Object.hasOwn(evaluations.columns, name),
+  );
+  const sign = isLowerBetter(metric) ? -1 : 1;
+  const candidates = pointsOf(evaluations, metric, "step")
+    .filter((point) => point.mean !== null)
+    .map(({min, max, peak, last}) => ({metric, score: sign > 0 ? max : min, step: sign > 0 ? peak : last}));
+  return candidates.sort((a, b) => sign * (b.score - a.score))[0] ?? null;
+}
+
+// The run with the best score, if there are several and all were scored alike.
+function winnerOf(runs) {
+  const scored = runs.filter((run) => run.best);
+  const test = ({best, config}) => {
+    const share = Number(config["data.eval_fraction"]);
+    const heldOut = share > 0 && [share, config["data.train"]];
+    return JSON.stringify([best.metric, config["model.task"], heldOut || config["data.eval"]]);
+  };
+  if (scored.length < 2 || new Set(scored.map(test)).size > 1) return null;
+  const sign = isLowerBetter(scored[0].best.metric) ? -1 : 1;
+  return scored.sort((a, b) => sign * (b.best.score - a.best.score))[0];
+}
+
 function extentOf(values) {
   return values.reduce(
     ([low, high], value) => [Math.min(low, value), Math.max(high, value)],
