@@ -53,6 +53,14 @@ struct FamilySchema {
   void (*read)(Values& values, const ModelContext& context, Model& model) = nullptr;
 };
 
+/// One of the numbers of a task's evaluation, by which train.best_metric can choose a model.
+struct Score {
+  enum class Better : std::uint8_t { kLower, kHigher };
+
+  std::string name;
+  Better better = Better::kHigher;
+};
+
 struct TaskSchema {
   std::string name;         ///< The value of model.task.
   std::string head;         ///< It runs on every model that has a recipe for this head.
@@ -62,6 +70,8 @@ struct TaskSchema {
   /// Decides those keys, and returns `Data::options`.
   Options (*read)(Values& values, const Model& model) = nullptr;
   std::string recipe = "{}";  ///< Config text that goes on top of the model's recipe.
+  /// Every score of its evaluation. The first is the default of train.best_metric.
+  std::vector<Score> scores = {{"loss", Score::Better::kLower}, {"perplexity", Score::Better::kLower}};
 };
 
 /// What model.pretrained means in a config that has no model.name.

@@ -20,6 +20,13 @@ double Query::number(const std::string& flag, double fallback) const {
 
 void Query::refuse() const { throw InputError("this model {}, and no other input", usage); }
 
+InputFormat Task::input_format() const { return {}; }
+
+std::vector<Prediction> Task::predict_rows(std::span<const InputRow> /*rows*/, const Query& query,
+                                           Predictor& /*model*/) const {
+  query.refuse();
+}
+
 at::Tensor run_sequence(Predictor& model, const Batching& batching,
                         const ops::PackedBatch::Sequence& sequence, std::optional<std::int64_t> position,
                         params::KeyValueCache* key_values) {
@@ -29,6 +36,25 @@ at::Tensor run_sequence(Predictor& model, const Batching& batching,
   std::vector<std::int32_t> inputs(ops::PackedBatch::buffer_size(shape));
   ops::PackedBatch::write(shape, std::span(&sequence, 1), inputs);
   return model.run(shape, inputs, {}, position, key_values);
+}
+
+at::Tensor run_sequences(Predictor& model, const Batching& batching,
+                         std::span<const ops::PackedBatch::Sequence> sequences) {
+  std::int64_t tokens = 0;
+  std::int64_t longest = 0;
+  for (const ops::PackedBatch::Sequence& sequence : sequences) {
+    tokens += std::ssize(sequence.tokens);
+    longest = std::max(longest, std::ssize(sequence.tokens));
+  }
+  const std::int64_t length = std::min(batching.length, kernels::round_up(longest, model.row_multiple()));
+  const params::BatchShape shape{.rows = batching.ragged ? kernels::round_up(tokens, model.row_multiple())
+                                                         : length * std::ssize(sequences),
+                                 .samples = std::ssize(sequences),
+                                 .length = length,
+                                 .ragged = batching.ragged};
+  std::vector<std::int32_t> inputs(ops::PackedBatch::buffer_size(shape));
+  ops::PackedBatch::write(shape, sequences, inputs);
+  return model.run(shape, inputs, {}, std::nullopt, nullptr);
 }
 
 at::Tensor logits_at(Predictor& model, const Task& task, std::span<const std::int32_t> tokens,

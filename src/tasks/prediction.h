@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ops/packed_batch.h"
+#include "tasks/input_rows.h"
 #include "tasks/task.h"
 
 /// What `Task::predict` is given and returns, and the steps that tasks share.
@@ -16,6 +17,7 @@ struct Query {
   std::int64_t top = 1;                      ///< The most candidates in a list.
   std::string usage;                         ///< The task's.
   models::HubConfig::Values saved;           ///< The `Task::training_facts` of the model's run.
+  std::int64_t batch_size = 1;               ///< The most samples to put through the model at once.
 
   /// The flag's value as valid UTF-8. Throws InputError, with the usage, if it was not given.
   [[nodiscard]] std::string text(const std::string& flag) const;
@@ -59,6 +61,11 @@ struct Prediction {
 at::Tensor run_sequence(Predictor& model, const Batching& batching,
                         const ops::PackedBatch::Sequence& sequence, std::optional<std::int64_t> position = {},
                         params::KeyValueCache* key_values = nullptr);
+
+/// `Predictor::run` on several sequences, laid out as in an evaluation pass: end to end if `batching` is
+/// ragged, and otherwise each padded to the longest.
+at::Tensor run_sequences(Predictor& model, const Batching& batching,
+                         std::span<const ops::PackedBatch::Sequence> sequences);
 
 /// A logit for each of the task's tokens, at one position of a text.
 at::Tensor logits_at(Predictor& model, const Task& task, std::span<const std::int32_t> tokens,

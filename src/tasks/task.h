@@ -21,6 +21,8 @@ namespace dstrain::tasks {
 using data::Split;
 
 class Predictor;
+struct InputFormat;
+struct InputRow;
 struct Prediction;
 struct Query;
 
@@ -96,6 +98,13 @@ class Task {
 
   /// Answers `dstrain predict`. It checks the query before it first runs the model, which loads the weights.
   [[nodiscard]] virtual Prediction predict(const Query& query, Predictor& model) const = 0;
+  /// What `dstrain predict --input` reads. By default, nothing.
+  [[nodiscard]] virtual InputFormat input_format() const;
+  /// Answers a batch of that input: a prediction for each row, whose `json` becomes a line of the output,
+  /// after the row's number and id. There are 1 to `Query::batch_size` rows, and a batch has the same ones at
+  /// any rank count. Throws InputError, with the place, for a row that cannot be answered.
+  [[nodiscard]] virtual std::vector<Prediction> predict_rows(std::span<const InputRow> rows,
+                                                             const Query& query, Predictor& model) const;
   /// The special tokens that the task puts between a sample's texts, and that pretraining may not have seen.
   [[nodiscard]] virtual std::vector<std::int32_t> markup_tokens() const { return {}; }
   /// What `predict` needs to know of the training data. The model's config.json keeps it: see `Query::saved`.

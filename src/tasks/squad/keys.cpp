@@ -42,6 +42,13 @@ config::Options read(config::Values& values, const config::Model& model) {
 
 }  // namespace
 
-config::TaskSchema schema() { return {"squad", models::heads::kSpan, /*reads_text=*/true, declare, read}; }
+config::TaskSchema schema() {
+  return {.name = "squad",
+          .head = models::heads::kSpan,
+          .reads_text = true,
+          .declare = declare,
+          .read = read,
+          .scores = {{"f1"}, {"exact_match"}}};
+}
 
 }  // namespace dstrain::tasks::squad

@@ -104,7 +104,8 @@ extern TaskKind kind() {
                      .head = models::heads::kNextToken,
                      .declare = declare,
                      .read = read,
-                     .recipe = R"({"data": {"train": "synthetic"}})"},
+                     .recipe = R"({"data": {"train": "synthetic"}})",
+                     .scores = {{"bits", config::Score::Better::kLower}}},
           .open = open,
           .flags = {{"--after", "A number to count on from", QueryFlag::Type::kWhole, 0, 1000}},
           .usage = "counts. Give it --after"};
