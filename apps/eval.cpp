@@ -57,8 +57,9 @@ Action eval_command(CLI::App& parser, config::Request& request) {
   };
   const auto arguments = std::make_shared<Arguments>();
   parser
-      .add_option("--checkpoint", arguments->checkpoint,
-                  "A checkpoint, model or run. Default: the run's newest, else model.pretrained")
+      .add_option(
+          "--checkpoint,--model", arguments->checkpoint,
+          "A checkpoint, model or run, or a run's best/. Default: the run's newest, else model.pretrained")
       ->type_name("DIR");
   parser.add_option("--predictions", arguments->predictions, "Score this file of predictions instead")
       ->type_name("FILE")

@@ -12,7 +12,9 @@ Action export_command(CLI::App& parser, config::Request& /*request*/) {
   };
   const auto arguments = std::make_shared<Arguments>();
   job::ExportRequest& request = arguments->request;
-  parser.add_option("CHECKPOINT", request.source, "A checkpoint, a run for its newest, or an adapter")
+  parser
+      .add_option("CHECKPOINT", request.source,
+                  "A checkpoint, a run for its newest, or a run's model/, adapter/ or best/")
       ->required();
   parser.add_option("DIR", request.folder, "The folder to write")->required();
   parser.add_option("--dtype", arguments->dtype, "The type of the weights")

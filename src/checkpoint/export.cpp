@@ -1,6 +1,7 @@
 #include "checkpoint/export.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <list>
 #include <nlohmann/json.hpp>
@@ -119,6 +120,22 @@ void export_model(const Reader& checkpoint, const fs::path& folder, const Export
   for (const std::string& name : checkpoint.model_files())
     model.files[name] = read_file(checkpoint.folder() / name, kMaxJsonBytes);
   export_model(std::move(model), folder, format);
+}
+
+void export_model_folder(const fs::path& model, const fs::path& folder, const ExportFormat& format) {
+  const SafetensorsReader weights(model / kWeightsFile);
+  ModelToExport exported{.read = std::bind_front(&SafetensorsReader::read, &weights)};
+  for (const auto& [name, tensor] : weights.tensors()) {
+    if (is_readable_as_float(tensor.dtype)) exported.tensors.push_back({name, tensor.shape});
+  }
+  const auto copy = [&](const char* name) {
+    if (fs::exists(model / name)) exported.files[name] = read_file(model / name, kMaxJsonBytes);
+  };
+  std::ranges::for_each(std::array{"config.json", "generation_config.json", "preprocessor_config.json"},
+                        copy);
+  std::ranges::for_each(tokenizer::kDefiningFiles, copy);
+  std::ranges::for_each(tokenizer::kCopiedFiles, copy);
+  export_model(std::move(exported), folder, format);
 }
 
 }  // namespace dstrain::checkpoint

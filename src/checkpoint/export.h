@@ -24,5 +24,7 @@ struct ModelToExport {
 void export_model(ModelToExport model, const fs::path& folder, const ExportFormat& format = {});
 /// The same for a verified checkpoint.
 void export_model(const Reader& checkpoint, const fs::path& folder, const ExportFormat& format = {});
+/// The same for a folder with a config.json and a model.safetensors, such as a run's best/.
+void export_model_folder(const fs::path& model, const fs::path& folder, const ExportFormat& format = {});
 
 }  // namespace dstrain::checkpoint

@@ -71,6 +71,8 @@ void add_job_keys(KeyTable& t, std::string_view default_model) {
   t.honoured("max_steps", whole(1, kMaxSteps), "", "Steps in the run; it outranks epochs").also_called("steps");
   t.experiment("seed", whole(0), "42", "Seeds the initial weights, the sample order and dropout");
   t.honoured("eval_every", whole(0), "0", "Steps between evaluations; 0 for the end only");
+  t.honoured("best_metric", text(), "", "The score by which best/ is chosen; else f1, accuracy or loss, as suits the task").also_called("metric_for_best_model");
+  t.honoured("patience", whole(0, kMaxSteps), "0", "Evaluations without a new best that end the run; 0 for never").also_called("early_stopping_patience");
   t.honoured("eval_batch_size", whole(1, 1e6), "32", "Samples in one evaluation pass of one rank");
   t.honoured("device", one_of("auto cuda gpu cpu"), "auto", "Where to train");
   t.honoured("deterministic", flag(), "false", "Make a GPU run repeatable bit for bit");

@@ -35,6 +35,7 @@ Resolution resolve(const Inputs& inputs, Report& report) {
   }
   config.data = read_data(values, config.model, choice.task, !facts.weights_lack_tokenizer);
   config.train = read_train(values, config.batch, facts.training_samples);
+  read_model_choice(values, choice.task, config);
   config.zero = read_zero(values);
   config.recomputes = read_recomputes(values);
   config.precision = read_precision(values, config.zero, inputs.earlier);

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <csignal>
 #include <cstring>
@@ -102,6 +103,27 @@ Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t>
     train.device = device == "cpu" ? Train::Device::kCpu : Train::Device::kCuda;
   }
   return train;
+}
+
+void read_model_choice(Values& values, const TaskSchema* task, Config& config) {
+  constexpr std::string_view kMetric = "train.best_metric";
+  constexpr std::string_view kPatience = "train.patience";
+  Train& train = config.train;
+  train.patience = values.take(kPatience).integer();
+  if (train.patience > 0 && train.eval_every == 0 && !values.is_refused("train.eval_every"))
+    values.refuse(kPatience, "but the run is evaluated only at its end. Set train.eval_every.");
+  if (train.patience > 0 && config.data.eval.empty() && config.data.eval_fraction == 0 &&
+      !values.is_refused("data.eval"))
+    values.refuse(kPatience, "but there is no evaluation data. Set data.eval or data.eval_fraction.");
+  if (task == nullptr) return;
+
+  std::vector<std::string> names(task->scores.size());
+  std::ranges::transform(task->scores, names.begin(), &Score::name);
+  if (const Node* given = values.given(kMetric);
+      given != nullptr && std::ranges::count(names, given->text) == 0)
+    values.refuse(kMetric, fmt::format("which is no score of {}. Use one of {}.", task->name, join(names)));
+  if (train.eval_every > 0)
+    train.best_metric = values.take_or(kMetric, Node::of_text(names.front()), "the task's").text;
 }
 
 Checkpoints read_checkpoints(Values& values) {

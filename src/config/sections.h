@@ -67,6 +67,9 @@ Schedule read_schedule(Values& values, const Optimizer& optimizer, std::int64_t 
 /// All but `output_dir`, which follows from the other sections.
 Train read_train(Values& values, const Batch& batch, std::optional<std::int64_t> samples);
 
+/// Adds train.best_metric and train.patience, once the data and the rest of `train` are read.
+void read_model_choice(Values& values, const TaskSchema* task, Config& config);
+
 Checkpoints read_checkpoints(Values& values);
 
 Monitors read_monitors(Values& values, const Train& train);

@@ -11,9 +11,9 @@ namespace dstrain::engine {
 
 FaultInjector::FaultInjector(const config::Debug& debug, int rank)
     : debug_(debug), is_fault_rank_(rank == debug.fault_rank), signal_(is_fault_rank_ ? debug.signal : 0) {
-  static constexpr auto kNames =
-      std::to_array<std::string_view>({"start", "loaded", "step", "evaluation", "write", "flush", "flushed",
-                                       "manifest", "rename", "rotate", "remove", "model", "summary"});
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"start", "loaded", "step", "evaluation", "best", "chosen", "write", "flush", "flushed", "manifest",
+       "rename", "rotate", "remove", "model", "summary"});
   static_assert(kNames.size() == static_cast<std::size_t>(Point::kSummary) + 1);
   if (debug.signal == 0) return;
   const auto* name = std::ranges::find(kNames, debug.signal_point);

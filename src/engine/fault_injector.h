@@ -12,6 +12,8 @@ enum class Point : std::uint8_t {
   kLoaded,      ///< The weights are loaded, and the folder not yet changed.
   kStep,        ///< The rank has checked for signals, and the step is about to run.
   kEvaluation,  ///< Between two passes.
+  kBest,        ///< A new best model is written, but not in its place.
+  kChosen,      ///< It is in its place, and its evaluation is not yet in metrics.jsonl.
   kWrite,       ///< The rank has begun its part of a checkpoint.
   kFlush,       ///< The part is written.
   kFlushed,     ///< The part is on the disk.

@@ -43,9 +43,18 @@ fs::path export_merged(const comm::World& world, const ExportRequest& request) {
 fs::path export_model(const ExportRequest& request) {
   const comm::World world = comm::World::alone();
   if (holds_adapter(request.source)) return export_merged(world, request);
+  const auto refuse_base = [&] {
+    if (request.base)
+      throw InputError("{} is a whole model, and has no base. Leave out --base", request.source);
+  };
+  if (const fs::path model = request.source;
+      fs::exists(model / checkpoint::kWeightsFile) && fs::exists(model / "config.json")) {
+    refuse_base();
+    checkpoint::export_model_folder(model, request.folder, request.format);
+    return model;
+  }
   const checkpoint::Reader reader = open_named_checkpoint(world, request.source, "CHECKPOINT");
-  if (request.base)
-    throw InputError("{} is a whole model, and has no base. Leave out --base", request.source);
+  refuse_base();
   checkpoint::export_model(reader, request.folder, request.format);
   return reader.folder();
 }

@@ -69,11 +69,45 @@ std::optional<fs::path> model_of_config(const comm::World& world, const config::
       run.string());
 }
 
+/// The type that the command line's keys ask for, if that differs from the `saved` run's or restates it.
+std::optional<std::string> precision_asked(const config::Node& given, const config::Node& saved) {
+  const auto is = [](const config::Node& layers, const std::string& type, bool is_enabled) {
+    const config::Node* value = layers.find_path(type + ".enabled");
+    return value != nullptr && value->is(config::Node::Kind::kFlag) && value->flag == is_enabled;
+  };
+  std::optional<std::string> asked;
+  for (const char* type : {"fp16", "bf16"}) {
+    if (is(given, type, true)) return type;
+    if (is(given, type, false) && is(saved, type, true)) asked = "fp32";
+  }
+  constexpr std::string_view kStated = "data_types.param_dtype";
+  if (const config::Node* stated = given.find_path(kStated); stated != nullptr && !stated->is_auto()) {
+    if (const auto type = config::coerce(catalog().keys().at(kStated).rule, *stated)) return type->text;
+  }
+  return asked;
+}
+
+/// A run's resolved config states its precision under several keys. Where the command line changes one, the
+/// others follow.
+void follow_given_precision(config::Request& request) {
+  const config::Node saved = layers_of({.files = request.files});
+  if (saved.find_path("train.resolved_for_ranks") == nullptr) return;
+  const std::optional<std::string> type = precision_asked(layers_of({.overrides = request.overrides}), saved);
+  if (!type) return;
+  request.overrides.insert(
+      request.overrides.begin(),
+      {fmt::format("fp16.enabled={}", type == "fp16"), fmt::format("bf16.enabled={}", type == "bf16"),
+       "data_types=null", "data_types.param_dtype=" + *type, "model.dtype=null", "data.dtype=null",
+       "communication_data_type=null", "amp=null", "torch_autocast=null"});
+}
+
 /// The run's own config takes the place of none.
 void use_config_beside(config::Request& request, const fs::path& model) {
   const fs::path run = checkpoint::is_checkpoint(model) ? model : model / "..";
   const fs::path saved_config = RunFolder::config_in(run).lexically_normal();
-  if (request.files.empty() && fs::exists(saved_config)) request.files = {saved_config};
+  if (!request.files.empty() || !fs::exists(saved_config)) return;
+  request.files = {saved_config};
+  follow_given_precision(request);
 }
 
 /// Only the base's place is the user's to give, and the tokenizer if the adapter is not dstrain's.
@@ -147,6 +181,8 @@ void name_unread_training_data(config::Request& request) {
 
 config::Request with_trained_model(const comm::World& world, config::Request request,
                                    const std::optional<std::string>& named, const data::CacheRequest& cache) {
+  request.overrides.insert(request.overrides.end(), {"train.best_metric=null", "train.patience=null"});
+  world.together([&] { follow_given_precision(request); });
   std::optional<fs::path> model;
   if (named) {
     world.together([&] { model = folder_named(*named); });

@@ -18,9 +18,9 @@ constexpr std::size_t kMaxRows = 1000;
 
 /// What would end a trial early, slow it down, or write outside its folder.
 constexpr auto kRemovedKeys = std::to_array<std::string_view>(
-    {"matrix", "train.epochs", "train.resume", "train.eval_every", "train.save_every_s", "train.keep_last",
-     "train.keep_every", "train.stop_after_step", "train.time_limit_s", "tensorboard", "csv_monitor",
-     "flops_profiler"});
+    {"matrix", "train.epochs", "train.resume", "train.eval_every", "train.best_metric", "train.patience",
+     "train.save_every_s", "train.keep_last", "train.keep_every", "train.stop_after_step",
+     "train.time_limit_s", "tensorboard", "csv_monitor", "flops_profiler"});
 constexpr auto kReplacedKeys =
     std::to_array<std::string_view>({"train.max_steps", "train.output_dir", "train.save_every", "data.eval"});
 

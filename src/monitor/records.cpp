@@ -29,6 +29,10 @@ Json as_object(const tasks::Evaluation& evaluation) {
   return object;
 }
 
+Json as_object(const Best& best) {
+  return {{"step", best.step}, {"metric", best.metric}, {"eval", as_object(best.eval)}};
+}
+
 /// The parsed file, or no object if it is missing, too large or not JSON.
 nlohmann::json read_summary(const fs::path& summary) {
   std::error_code absent;
@@ -76,6 +80,23 @@ std::string to_json(std::int64_t step, const tasks::Evaluation& evaluation) {
   return Json{{"step", step}, {"eval", as_object(evaluation)}}.dump();
 }
 
+std::string to_json(const Best& best) { return as_object(best).dump(); }
+
+// It is parsed again once it is known to be shallow, to keep the scores in their order.
+std::optional<Best> parse_best(std::string_view json) {
+  if (!parse_json(json).is_object()) return std::nullopt;
+  try {
+    const Json object = Json::parse(json);
+    Best best{object.at("step"), object.at("metric"), {.count = object.at("eval").at("count")}};
+    for (const auto& [name, score] : object.at("eval").items()) {
+      if (name != "count") best.eval.scores.emplace_back(name, score.get<double>());
+    }
+    return best;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
 std::string to_json(const Summary& summary) {
   Json object = {{"status", kStatuses.at(static_cast<std::size_t>(summary.status))},
                  {"steps", summary.steps},
@@ -93,6 +114,11 @@ std::string to_json(const Summary& summary) {
                  {"peak_device_bytes", summary.peak_device_bytes},
                  {"peak_host_bytes", summary.peak_host_bytes}};
   if (summary.eval) object["eval"] = as_object(*summary.eval);
+  if (summary.best) object["best"] = as_object(*summary.best);
+  if (summary.spent_patience > 0) {
+    object["stopped_early"] = true;
+    object["patience"] = summary.spent_patience;
+  }
   if (summary.status == Summary::Status::kDiverged)
     object["diagnosis"] = summary.diagnosis.substr(0, kLongestDiagnosis);
   return object.dump(2, ' ', false, Json::error_handler_t::replace);
@@ -108,7 +134,8 @@ std::optional<SummaryHead> read_summary_head(const fs::path& summary) {
       std::ranges::find_if(kStatuses, [&](const char* name) { return object["status"] == name; });
   if (status == kStatuses.end()) return std::nullopt;
   return SummaryHead{static_cast<Summary::Status>(status - kStatuses.begin()), object["steps"],
-                     object["data_fingerprint"], object["eval"].contains("f1")};
+                     object["data_fingerprint"], object["eval"].contains("f1"),
+                     object["patience"].is_number_integer() ? object["patience"].get<std::int64_t>() : 0};
 }
 
 std::optional<SummaryHead> read_finished_run(const fs::path& summary) {

@@ -37,11 +37,19 @@ struct StepRecord {
   std::optional<Breakdown> breakdown;        ///< Under wall_clock_breakdown.
 };
 
+/// The evaluation whose model is in best/.
+struct Best {
+  std::int64_t step = 0;
+  std::string metric;  ///< The score that it was chosen by.
+  tasks::Evaluation eval;
+};
+
 struct Summary {
   enum class Status : std::uint8_t { kComplete, kDiverged, kStopped, kInterrupted };
   Status status = Status::kComplete;
   std::string diagnosis;  ///< Why it diverged.
   std::int64_t steps = 0;
+  std::int64_t spent_patience = 0;  ///< The train.patience that ended it, or 0.
   std::int64_t skipped_steps = 0;
   std::string device;
   std::string device_name;
@@ -56,13 +64,18 @@ struct Summary {
   std::int64_t peak_device_bytes = 0;
   std::int64_t peak_host_bytes = 0;
   std::optional<tasks::Evaluation> eval;
+  std::optional<Best> best;
 };
 
 // Each is one line, but for the summary. Numbers that are not finite become null.
 std::string to_json(const StepRecord& record);
 std::string to_json(const tasks::Evaluation& evaluation);
 std::string to_json(std::int64_t step, const tasks::Evaluation& evaluation);
+std::string to_json(const Best& best);
 std::string to_json(const Summary& summary);
+
+/// Reads back what `to_json` wrote. None for any other text.
+std::optional<Best> parse_best(std::string_view json);
 
 std::string fingerprint_text(std::uint64_t fingerprint);
 
@@ -72,6 +85,7 @@ struct SummaryHead {
   std::int64_t steps = 0;
   std::string data_fingerprint;
   bool has_predictions = false;
+  std::int64_t spent_patience = 0;
 };
 
 /// None unless `summary` is there, and is a run's.

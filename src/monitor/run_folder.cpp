@@ -27,10 +27,16 @@ bool is_within(const fs::path& inner, const fs::path& outer) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
+/// The name in `draft` of best/'s scores.
+std::string scores_in(const std::string& draft) {
+  return draft + fs::path(kBestScoresFile).filename().string();
+}
+
 /// Throws InputError if the run would overwrite what it starts from. Returns the run's folder.
 fs::path refuse_to_replace_sources(const config::Config& config) {
   const fs::path& folder = config.train.output_dir;
   const std::optional<fs::path>& init_from = config.train.init_from;
+  const bool replaces_best = config.train.eval_every > 0 || has_content(folder / kBestScoresFile);
   for (const auto& source :
        std::array<std::optional<fs::path>, 3>{config.model.pretrained, config.data.tokenizer, init_from}) {
     if (!source) continue;
@@ -38,7 +44,8 @@ fs::path refuse_to_replace_sources(const config::Config& config) {
     const bool is_checkpoint =
         is_within(*source, folder / "checkpoints") && fs::exists(*source / "manifest.json");
     if (is_this_run || is_checkpoint || is_within(*source, folder / kModelFolder) ||
-        is_within(*source, RunFolder::model_in(folder))) {
+        is_within(*source, RunFolder::model_in(folder)) ||
+        (replaces_best && is_within(*source, folder / kBestFolder))) {
       throw InputError("this run starts from {}, which it would replace. Choose another train.output_dir",
                        source->string());
     }
@@ -60,15 +67,18 @@ RunFolder::RunFolder(const config::Config& config)
       checkpoints_(config.train.output_dir),
       weights_(weights_of(config)) {
   inventory_.recover();
-  if (!holds_run(inventory_)) refuse_other_programs_files();
+  if (!holds_run(inventory_)) refuse_other_programs_files(config);
 }
 
-void RunFolder::refuse_other_programs_files() const {
+void RunFolder::refuse_other_programs_files(const config::Config& config) const {
   std::optional<fs::path> foreign = checkpoints_.find_foreign();
   for (const char* name :
        {kSummaryFile, kMetricsFile, kPredictionsFile, kModelConfig, kModelWeights, weights_.c_str()}) {
     if (has_content(path() / name)) foreign = path() / name;
   }
+  if (const fs::path best = path() / kBestFolder / weights_.filename();
+      config.train.eval_every > 0 && has_content(best))
+    foreign = best;
   if (!foreign) return;
   throw InputError(
       "{} was not written by dstrain, and a run needs that name. Choose another train.output_dir, or move it",
@@ -76,13 +86,21 @@ void RunFolder::refuse_other_programs_files() const {
 }
 
 bool RunFolder::has_results() const {
-  return has_model() || summary() || (inventory_.lists(kMetricsFile) && has_content(path() / kMetricsFile));
+  return has_model() || has_best_model() || summary() ||
+         (inventory_.lists(kMetricsFile) && has_content(path() / kMetricsFile));
 }
 
 bool RunFolder::has_model() const {
   return (inventory_.lists(kModelWeights) &&
           checkpoint::has_content(path() / kModelFolder, checkpoint::Content::kWeights)) ||
          (inventory_.lists(kAdapterWeights) && checkpoint::is_adapter(path() / kAdapterFolder));
+}
+
+bool RunFolder::has_best_model() const {
+  return std::ranges::any_of(std::array{kModelWeights, kAdapterWeights}, [&](const fs::path& weights) {
+    const fs::path name = kBestFolder / weights.filename();
+    return inventory_.lists(name) && has_content(path() / name);
+  });
 }
 
 bool RunFolder::has_foreign_weights() const {
@@ -140,6 +158,10 @@ void RunFolder::begin(const config::Settings& settings, const RunIdentity& ident
   static_cast<void>(stage(kConfigFile, settings.to_saved_json()));
   metrics_.emplace(stage(kMetricsFile));
   if (replaces) return;
+  if (has_best_model()) {
+    replacement_->best = record().best;
+    replacement_->best_evaluation = record().best_evaluation;
+  }
   inventory_.apply(end_of_replaced_run());
   remove_temporaries();
 }
@@ -158,6 +180,7 @@ RunFolder::Change RunFolder::end_of_replaced_run() {
       checkpoints_.set_aside(step, "replaced");
     }
   }
+  if (!staged_best_.empty()) change.add(placement_of_best());
   replacement_.reset();
   metrics_->note_rename(path() / kMetricsFile);
   return change;
@@ -166,8 +189,11 @@ RunFolder::Change RunFolder::end_of_replaced_run() {
 bool RunFolder::resume(const config::Settings& settings, const RunIdentity& identity, std::int64_t step) {
   take_over();
   if (inventory_.lists(kSummaryFile) || summary()) inventory_.free_name(kSummaryFile);
-  RunRecord resumed{
-      .identity = identity, .is_saved = step > 0, .is_overwriting = settings.config().train.overwrite};
+  RunRecord resumed{.identity = identity,
+                    .best = record().best,
+                    .best_evaluation = record().best_evaluation,
+                    .is_saved = step > 0,
+                    .is_overwriting = settings.config().train.overwrite};
   if (identity.weights.empty()) resumed.identity.weights = record().identity.weights;  // They may be gone.
   inventory_.apply({.moves = {stage(kConfigFile, settings.to_saved_json())}, .notes = resumed.notes()});
   remove_temporaries();
@@ -235,25 +261,34 @@ void RunFolder::forget_saves() {
 }
 
 // Inside the model's folder if there is one, since that may be a link to another disk.
-fs::path RunFolder::stage_model() {
+std::string RunFolder::stage_weights(const std::string& model) {
   lock_.refuse_if_taken_over();
-  const std::string model = weights_.parent_path();
-  staged_model_ = fs::is_directory(path() / model) ? fmt::format("{}/.partial-{}/", model, lock_.name())
-                                                   : fmt::format("{}.partial-{}/", model, lock_.name());
-  std::vector<std::string> names = {staged_model_, staged_model_ + weights_.filename().string()};
-  for (const std::string& name : model_files_) names.push_back(staged_model_ + name);
+  std::string draft =
+      fmt::format("{}{}.partial-{}/", model, fs::is_directory(path() / model) ? "/" : "", lock_.name());
+  std::vector<std::string> names = {draft, draft + weights_.filename().string()};
+  for (const std::string& name : model_files_) names.push_back(draft + name);
   inventory_.reserve(names);
-  fs::create_directory(path() / staged_model_);
+  fs::create_directory(path() / draft);
+  return draft;
+}
+
+fs::path RunFolder::stage_model() {
+  staged_model_ = stage_weights(weights_.parent_path());
   return path() / staged_model_;
 }
 
+fs::path RunFolder::stage_best() {
+  staged_best_ = stage_weights(kBestFolder);
+  inventory_.reserve({scores_in(staged_best_)});
+  return path() / staged_best_;
+}
+
 // Files that the user added for the old tokenizer stay in place for as long as it is the model's.
-void RunFolder::set_aside_other_tokenizer() {
-  const std::string model = weights_.parent_path() / "";
+void RunFolder::set_aside_other_tokenizer(const std::string& model, const std::string& draft) {
   const auto is_written = [&](const char* name) { return std::ranges::count(model_files_, name) > 0; };
   const bool is_the_same = std::ranges::all_of(tokenizer::kDefiningFiles, [&](const char* name) {
     if (!inventory_.lists(model + name)) return !is_written(name);
-    return checkpoint::is_as_written(path() / (staged_model_ + name), inventory_.files().at(model + name));
+    return checkpoint::is_as_written(path() / (draft + name), inventory_.files().at(model + name));
   });
   if (is_the_same) return;
   for (const char* name : tokenizer::kDefiningFiles) {
@@ -261,24 +296,60 @@ void RunFolder::set_aside_other_tokenizer() {
   }
 }
 
-// The weights come last, so that a folder that has them has the rest. The old predictions are the old
-// model's.
+RunFolder::Change RunFolder::removal(const std::string& model) const {
+  Change change;
+  for (const auto& [name, written] : inventory_.files()) {
+    if (name.starts_with(model)) change.removals.insert({{name, written}, {model, std::nullopt}});
+  }
+  return change;
+}
+
+// The weights come last, so that a folder that has them has the rest.
+RunFolder::Change RunFolder::placement(const std::string& model, const std::string& draft) {
+  set_aside_other_tokenizer(model, draft);
+  Change change = removal(model);
+  change.removals.erase(model);
+  for (const std::string& name : model_files_)
+    change.moves.push_back({draft + name, model + name, Kind::kEditable});
+  change.moves.push_back({draft + weights_.filename().string(), model + weights_.filename().string()});
+  for (const Inventory::Move& move : change.moves) change.removals.erase(move.to);
+  return change;
+}
+
+RunFolder::Change RunFolder::placement_of_best() {
+  const std::string draft = std::exchange(staged_best_, "");
+  Change change = placement(fs::path(kBestFolder) / "", draft);
+  change.moves.push_back({scores_in(draft), kBestScoresFile});
+  change.removals.erase(kBestScoresFile);
+  return change;
+}
+
+void RunFolder::commit_best(const Best& best, const std::string& evaluation) {
+  lock_.refuse_if_taken_over();
+  write_file_atomically(path() / scores_in(staged_best_), to_json(best) + "\n");
+  RunRecord chosen = own_record();
+  chosen.best = to_json(best);
+  chosen.best_evaluation = evaluation;
+  if (is_replacing()) {
+    replacement_ = chosen;
+    return;
+  }
+  Change change = placement_of_best();
+  change.notes = chosen.notes();
+  inventory_.apply(std::move(change));
+  inventory_.remove_temporaries(kBestFolder);
+}
+
+// The old predictions are the old model's.
 void RunFolder::commit_model() {
   lock_.refuse_if_taken_over();
-  const std::string model = weights_.parent_path() / "";
+  const bool has_own_best = best().has_value();
   Change change = is_replacing() ? end_of_replaced_run() : Change();
   if (inventory_.lists(kPredictionsFile)) inventory_.free_name(kPredictionsFile);
-  set_aside_other_tokenizer();
-  for (const std::string& name : model_files_)
-    change.moves.push_back({staged_model_ + name, model + name, Kind::kEditable});
-  change.moves.push_back({staged_model_ + weights_.filename().string(), weights_});
+  change.add(placement(weights_.parent_path() / "", staged_model_));
   // A run may replace one that had an adapter where it has a model, or the other way round.
-  const std::string other = std::string(weights_ == kModelWeights ? kAdapterFolder : kModelFolder) + "/";
-  for (const auto& [name, written] : inventory_.files()) {
-    if (name.starts_with(model) && std::ranges::count(change.moves, name, &Inventory::Move::to) == 0)
-      change.removals[name] = written;
-    if (name.starts_with(other)) change.removals.insert({{name, written}, {other, std::nullopt}});
-  }
+  change.add(removal(fs::path(weights_ == kModelWeights ? kAdapterFolder : kModelFolder) / ""));
+  if (!has_own_best) change.add(removal(fs::path(kBestFolder) / ""));
   inventory_.apply(std::move(change));
   remove_temporaries();
 }
@@ -305,13 +376,13 @@ void RunFolder::write_summary(const Summary& summary, const std::string& evaluat
 
 void RunFolder::replace_evaluation(const config::Settings& settings, const tasks::Evaluation& score,
                                    const std::string& evaluation) {
-  const std::int64_t step = settings.config().train.steps;
-  const std::string summary = with_evaluation(summary_in(path()), score) + "\n";
+  const std::int64_t step = summary().value().steps;
+  const std::string rescored = with_evaluation(summary_in(path()), score) + "\n";
   cut_metrics(step, /*keeps_evaluation=*/false);
   append_metrics(to_json(step, score));
   RunRecord scored = record();
   scored.evaluation = evaluation;
-  commit_results({.moves = {stage(kConfigFile, settings.to_saved_json()), stage(kSummaryFile, summary)}},
+  commit_results({.moves = {stage(kConfigFile, settings.to_saved_json()), stage(kSummaryFile, rescored)}},
                  scored);
 }
 

@@ -19,8 +19,8 @@ namespace dstrain::monitor {
 /// inventory, so it touches no file that dstrain did not write.
 ///
 /// A run that overwrites another is *replacing* until it has trained weights to put on the disk. Until then
-/// the other run is whole, and this one's config and metrics wait in a temporary folder. The other run's
-/// model stays longer still, until there is a new model.
+/// the other run is whole, and this one's config, metrics and best model wait in temporary folders. The other
+/// run's model stays longer still, until there is a new model, and its best one until there is either.
 class RunFolder {
  public:
   static constexpr std::string_view kWaysOut =
@@ -51,12 +51,21 @@ class RunFolder {
   [[nodiscard]] bool has_model() const;
   /// Whether the model's file of weights has been replaced or edited. Reads all of it.
   [[nodiscard]] bool has_foreign_weights() const;
-  [[nodiscard]] bool has_work_to_lose() const { return has_model() || !checkpoints_.steps().empty(); }
+  /// Whether best/ holds a model that some run wrote there.
+  [[nodiscard]] bool has_best_model() const;
+  [[nodiscard]] bool has_work_to_lose() const {
+    return has_model() || has_best_model() || !checkpoints_.steps().empty();
+  }
+  /// This run's best evaluation so far.
+  [[nodiscard]] std::optional<Best> best() const { return parse_best(own_record().best); }
+  /// Whether the file of weights in best/ is as it was written. Reads all of it.
+  [[nodiscard]] bool owns_best_weights() const { return inventory_.owns(kBestFolder / weights_.filename()); }
   /// Its config as it wrote it: config.resolved.json, or a checkpoint's copy if the user has edited that.
   [[nodiscard]] std::optional<fs::path> recorded_config() const;
 
   // A launch that writes starts with one of these three.
-  /// Starts a new run. Unless it `replaces` one, what an earlier attempt logged goes at once.
+  /// Starts a new run. Unless it `replaces` one, what an earlier attempt logged goes at once, and only its
+  /// best model stays.
   void begin(const config::Settings& settings, const RunIdentity& identity, bool replaces);
   /// Keeps the metrics up to `step`, and a shorter run's model until it is replaced. Returns whether they end
   /// with that step's evaluation. The final one never counts, since its predictions may be missing.
@@ -87,6 +96,9 @@ class RunFolder {
   /// An empty folder to write the model into, from which `commit_model` moves it.
   [[nodiscard]] fs::path stage_model();
   void commit_model();
+  /// The same for the best model, while no save is under way. `evaluation` is as for `write_summary`.
+  [[nodiscard]] fs::path stage_best();
+  void commit_best(const Best& best, const std::string& evaluation);
   /// A folder for the final evaluation's predictions, which go in with the summary.
   [[nodiscard]] fs::path stage_predictions();
   /// Writes summary.json, unless it is replacing. `evaluation` is a fingerprint of what the score was
@@ -99,10 +111,16 @@ class RunFolder {
  private:
   using Change = checkpoint::Inventory::Change;
 
-  void refuse_other_programs_files() const;
+  void refuse_other_programs_files(const config::Config& config) const;
+  [[nodiscard]] RunRecord own_record() const { return replacement_ ? *replacement_ : record(); }
   /// Displaces any other job in the folder, and removes what earlier launches left unfinished.
   void take_over();
-  void set_aside_other_tokenizer();
+  // In these, `model` is the name of model/, adapter/ or best/, and `draft` of its temporary folder.
+  [[nodiscard]] std::string stage_weights(const std::string& model);
+  void set_aside_other_tokenizer(const std::string& model, const std::string& draft);
+  [[nodiscard]] Change placement(const std::string& model, const std::string& draft);
+  [[nodiscard]] Change placement_of_best();
+  [[nodiscard]] Change removal(const std::string& model) const;
   /// The temporary name under which this launch writes `name`. `stage` lists it in the inventory first.
   [[nodiscard]] std::string staged(std::string_view name) const;
   [[nodiscard]] fs::path stage(std::string_view name);
@@ -118,6 +136,7 @@ class RunFolder {
   fs::path weights_;                      ///< As `weights_of` gives it.
   std::vector<std::string> model_files_;
   std::string staged_model_;
+  std::string staged_best_;  ///< Empty once it is in place.
   std::optional<AppendedFile> metrics_;
 };
 

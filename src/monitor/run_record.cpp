@@ -21,6 +21,8 @@ constexpr auto kFingerprints = std::to_array<std::pair<const char*, std::string 
     {"weights_paths", &RunIdentity::weights_paths},
 });
 constexpr const char* kEvaluation = "evaluation";
+constexpr const char* kBest = "best";
+constexpr const char* kBestEvaluation = "best_evaluation";
 constexpr const char* kSaved = "saved";
 constexpr const char* kOverwriting = "overwriting";
 
@@ -29,6 +31,8 @@ constexpr const char* kOverwriting = "overwriting";
 RunRecord RunRecord::of(const Inventory::Notes& notes) {
   const auto note = [&](const char* key) { return notes.contains(key) ? notes.at(key) : ""; };
   RunRecord record{.evaluation = note(kEvaluation),
+                   .best = note(kBest),
+                   .best_evaluation = note(kBestEvaluation),
                    .is_saved = note(kSaved) == "true",
                    .is_overwriting = note(kOverwriting) == "true"};
   for (const auto& [key, member] : kFingerprints) record.identity.*member = note(key);
@@ -37,6 +41,8 @@ RunRecord RunRecord::of(const Inventory::Notes& notes) {
 
 Inventory::Notes RunRecord::notes() const {
   Inventory::Notes notes = {{kEvaluation, evaluation},
+                            {kBest, best},
+                            {kBestEvaluation, best_evaluation},
                             {kSaved, fmt::to_string(is_saved)},
                             {kOverwriting, fmt::to_string(is_overwriting)}};
   for (const auto& [key, member] : kFingerprints) notes[key] = identity.*member;

@@ -19,6 +19,9 @@ inline constexpr const char* kModelWeights = "model/model.safetensors";
 // Under LoRA, in their place.
 inline constexpr const char* kAdapterFolder = "adapter";
 inline constexpr const char* kAdapterWeights = "adapter/adapter_model.safetensors";
+// The model or the adapter of the best evaluation, and that evaluation.
+inline constexpr const char* kBestFolder = "best";
+inline constexpr const char* kBestScoresFile = "best/evaluation.json";
 
 /// What a run is, as fingerprints. An empty one is not known: the input is gone, or has not been read yet, or
 /// the run is from a release that did not record it.
@@ -34,7 +37,10 @@ struct RunIdentity {
 /// What a run keeps in its inventory, besides its files.
 struct RunRecord {
   RunIdentity identity;
-  std::string evaluation;       ///< A fingerprint of what the summary's score was measured on.
+  std::string evaluation;  ///< A fingerprint of what the summary's score was measured on.
+  /// This run's `Best` as JSON. Empty if it has none: any best/ is then that of the run that it overwrote.
+  std::string best;
+  std::string best_evaluation;  ///< A fingerprint of what that was measured on.
   bool is_saved = false;        ///< It has published trained weights, so a lack of checkpoints is a loss.
   bool is_overwriting = false;  ///< Its last launch had train.resume=overwrite, and did not get to its end.
 

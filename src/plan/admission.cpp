@@ -27,12 +27,12 @@ void check_output_disk(const fs::path& folder, const Estimate& estimate, std::in
   if (!free || *free >= estimate.output) return;
   *free += bytes_under(folder);  // A run that goes on replaces its own files.
   if (*free >= estimate.output) return;
-  if (*free < model_bytes + estimate.checkpoint) {
+  if (const std::int64_t least = model_bytes + estimate.best + estimate.checkpoint; *free < least) {
     throw InputError(
-        "the run could not be saved: it needs {} for its model{}, and the disk of {} has room for {}. Make "
+        "the run could not be saved: it needs {} for its model{}{}, and the disk of {} has room for {}. Make "
         "room, or choose another train.output_dir",
-        format_bytes(model_bytes + estimate.checkpoint), estimate.checkpoint > 0 ? " and one checkpoint" : "",
-        folder.string(), format_bytes(*free));
+        format_bytes(least), estimate.best > 0 ? ", the best one" : "",
+        estimate.checkpoint > 0 ? " and one checkpoint" : "", folder.string(), format_bytes(*free));
   }
   log::warn(
       "{}, and the disk of {} has room for {}. A save that fails ends the run: make room, choose another "

@@ -112,7 +112,8 @@ std::string describe_need(const Pool& pool, const Estimate& estimate) {
 
 std::string describe_output(const Estimate& estimate) {
   return fmt::format(
-      "train.output_dir needs up to {}, for the model{}", format_bytes(estimate.output),
+      "train.output_dir needs up to {}, for the model{}{}", format_bytes(estimate.output),
+      estimate.best == 0 ? "" : ", the best one",
       estimate.checkpoint == 0 ? "" : " and checkpoints of " + format_bytes(estimate.checkpoint) + " each");
 }
 

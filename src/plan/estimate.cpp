@@ -193,7 +193,12 @@ void add_saving(const PlannedJob& job, int moments, Estimate& estimate) {
     if (saves_from_snapshot(job.config, estimate.on_gpu)) estimate.staging = values * kFloat;
     estimate.checkpoint = values * kFloat * ranks_of(job.config);
   }
-  estimate.output = most_checkpoints(job.config) * estimate.checkpoint + job.workload.model->saved_bytes();
+  const std::int64_t model = job.workload.model->saved_bytes();
+  const config::Data& data = job.config.data;
+  if (job.config.train.eval_every > 0 && (!data.eval.empty() || data.eval_fraction > 0))
+    estimate.best = model;
+  // A new best model is written before the old one goes.
+  estimate.output = most_checkpoints(job.config) * estimate.checkpoint + model + 2 * estimate.best;
 }
 
 }  // namespace

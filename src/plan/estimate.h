@@ -73,7 +73,8 @@ struct Estimate {
   std::int64_t weights_file = 0;
   // In train.output_dir, for all ranks together.
   std::int64_t checkpoint = 0;  ///< One, if the run saves.
-  std::int64_t output = 0;      ///< The most that its checkpoints and its model take at once.
+  std::int64_t best = 0;        ///< The best model, if the run keeps one.
+  std::int64_t output = 0;      ///< The most that its checkpoints and its models take at once.
 
   [[nodiscard]] std::int64_t computing() const {
     return weights + gradients + optimizer + activations + buffers + workspaces;

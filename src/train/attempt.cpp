@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "job/valid_checkpoint.h"
+#include "train/best_choice.h"
 #include "train/earlier_run.h"
 
 namespace dstrain::train {
@@ -30,9 +31,7 @@ class AttemptOpener {
     work = world_.broadcast(work);
     attempt_.name = world_.broadcast(attempt_.name);
     if (work == Work::kNothing) {
-      log::info(
-          "this run is complete: its results are in {}. To run it again, add --set train.resume=overwrite",
-          config_.train.output_dir.string());
+      if (world_.leads()) say_that_it_is_complete();
       return std::nullopt;
     }
     if (world_.broadcast(needs_all_ranks)) find_remote_ranks();
@@ -49,6 +48,20 @@ class AttemptOpener {
  private:
   /// For the leader.
   [[nodiscard]] EarlierRun earlier_run() const { return {*attempt_.folder, job_, attempt_.identity}; }
+
+  void say_that_it_is_complete() const {
+    const monitor::SummaryHead summary = attempt_.folder->summary().value();
+    if (summary.spent_patience > 0) {
+      log::info("train.patience ended this run after step {}. To train on, raise it above {}, or set it to 0",
+                summary.steps, summary.spent_patience);
+    }
+    if (const std::optional<monitor::Best> best = attempt_.folder->best();
+        best && attempt_.folder->has_best_model())
+      announce_best(config_.train.output_dir, *best);
+    log::info(
+        "this run is complete: its results are in {}. To run it again, add --set train.resume=overwrite",
+        config_.train.output_dir.string());
+  }
 
   /// Lists the ranks that do not see the mark that the leader has left in the folder.
   void find_remote_ranks() {

@@ -72,7 +72,9 @@ EarlierRun::Work EarlierRun::work_after(const monitor::SummaryHead& finished) co
   compare(config, finished.steps, finished.data_fingerprint);
   const std::vector<std::int64_t> saved = folder_.checkpoints().steps();
   const fs::path model = (folder_.path() / RunFolder::weights_of(config_)).parent_path();
-  if (config_.train.steps != finished.steps) {
+  const std::int64_t patience = config_.train.patience;
+  const bool is_out_of_patience = patience > 0 && patience <= finished.spent_patience;
+  if (config_.train.steps != finished.steps && !is_out_of_patience) {
     if (!saved.empty()) return Work::kResuming;
     throw InputError(
         "{} holds this run, finished at step {}, but no checkpoint to lengthen it from. Start a new run "
@@ -158,7 +160,8 @@ void EarlierRun::refuse_as_another_run(const std::vector<std::string>& differenc
 }
 
 void EarlierRun::check_restart(const fs::path& config) const {
-  compare(config, 0, std::nullopt);
+  // Its best model is kept, and so must be of the same data.
+  compare(config, 0, folder_.has_best_model() ? std::optional(folder_.record().identity.data) : std::nullopt);
   refuse_lost_checkpoints(folder_);
   if (folder_.has_model()) {
     throw InputError(

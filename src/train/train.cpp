@@ -68,7 +68,10 @@ void rescore(const comm::World& world, job::Job& job, comm::Device& device, cons
       DS_ASSERT(score);
       attempt.folder->replace_evaluation(job.settings(), *score, job::fingerprint_of_evaluation(job));
       monitor::Monitors(config, attempt.folder->metrics_file()).close();
-      log::info("evaluation at step {}: {}", config.train.steps, monitor::describe(*score));
+      log::info("evaluation at step {}: {}", attempt.folder->summary().value().steps,
+                monitor::describe(*score));
+      if (attempt.folder->best())
+        log::info("the best model stays as it was chosen, on the earlier evaluation data");
     });
   });
   log::info("done: results are in {}", config.train.output_dir.string());

@@ -1,6 +1,7 @@
 #include "train/training_loop.h"
 
 #include "base/log.h"
+#include "job/identity.h"
 #include "job/weights.h"
 #include "train/replica_check.h"
 #include "train/restore.h"
@@ -41,7 +42,7 @@ void TrainingLoop::run() {
   const std::int64_t first = state_.step() + 1;
   const std::int64_t last =
       train.stop_after_step > 0 ? std::min(train.stop_after_step, train.steps) : train.steps;
-  for (std::int64_t step = first; step <= last; ++step) {
+  for (std::int64_t step = first; step <= last && !is_out_of_patience_; ++step) {
     issue(step);
     read_results(device_.runs_ahead() && step > first ? kStepsAhead : 0);
     const bool evaluates = is_at_interval(train.eval_every, step);
@@ -53,7 +54,7 @@ void TrainingLoop::run() {
     if (saves || must_save()) save();
     if (evaluates) evaluate(/*is_final=*/false);
   }
-  last < train.steps ? stop_at_step() : finish();
+  last < train.steps && !is_out_of_patience_ ? stop_at_step() : finish();
 }
 
 // The run's folder changes only once all else has worked.
@@ -83,13 +84,17 @@ void TrainingLoop::start() {
   const std::int64_t step = state_.step();
   faults_.reach(engine::Point::kLoaded, step);
   bool is_evaluated = false;
-  world_.on_leader([&] { is_evaluated = prepare_folder(attempt_, job_); });
+  world_.on_leader([&] {
+    is_evaluated = prepare_folder(attempt_, job_);
+    choice_.emplace(job_, *attempt_.folder);
+  });
+  if (world_.broadcast(is_evaluated)) evaluated_step_ = step;
+  is_out_of_patience_ = world_.broadcast(choice_ && choice_->is_out_of_patience());
   attempt_.weights.reset();
   recorder_.emplace(world_, job_, loaded_.batcher(), device_, attempt_.folder.get(),
                     monitor::StepRecord{.step = step, .samples = state_.samples, .tokens = state_.tokens});
   stop_if_asked();
-  if (is_at_interval(config_.train.eval_every, step) && step < config_.train.steps &&
-      !world_.broadcast(is_evaluated))
+  if (is_at_interval(config_.train.eval_every, step) && step < config_.train.steps && evaluated_step_ != step)
     evaluate(/*is_final=*/false);
   recorder_->restart_step_clock();
 }
@@ -139,7 +144,7 @@ void TrainingLoop::save() {
 }
 
 // Only the leader gets the score. Only the final evaluation writes predictions, and fails the run if it
-// overflows.
+// overflows. Where patience ends a run, the final one repeats the last for the sake of those.
 std::optional<tasks::Evaluation> TrainingLoop::evaluate(bool is_final) {
   std::optional<tasks::Evaluation> score;
   if (job_.task().sample_count(tasks::Split::kEval) == 0) return score;
@@ -158,9 +163,23 @@ std::optional<tasks::Evaluation> TrainingLoop::evaluate(bool is_final) {
     }
     log::warn("there is no evaluation at step {}: {}", state_.step(), error.what());
   }
+  if (std::exchange(evaluated_step_, state_.step()) == state_.step()) return score;
+  keep_if_best(score);  // First, since a resume does not repeat an evaluation that is in the metrics.
   if (score) recorder_->record_evaluation(state_.step(), *score);
   recorder_->restart_step_clock();
   return score;
+}
+
+void TrainingLoop::keep_if_best(const std::optional<tasks::Evaluation>& score) {
+  const bool is_best = world_.broadcast(choice_ && score && choice_->consider(state_.step(), *score));
+  is_out_of_patience_ = world_.broadcast(choice_ && choice_->is_out_of_patience());
+  if (!is_best) return;
+  if (saver_) saver_->finish();  // Its thread changes the folder too.
+  write_weights(&monitor::RunFolder::stage_best);
+  faults_.reach(engine::Point::kBest, state_.step());
+  world_.on_leader(
+      [&] { attempt_.folder->commit_best(choice_->best().value(), job::fingerprint_of_evaluation(job_)); });
+  faults_.reach(engine::Point::kChosen, state_.step());
 }
 
 void TrainingLoop::stop_if_asked() {
@@ -170,6 +189,12 @@ void TrainingLoop::stop_if_asked() {
 
 // The checkpoint comes first, so that a run that is killed after it has only the rest to do again.
 void TrainingLoop::finish() {
+  if (state_.step() < config_.train.steps) {
+    log::info(
+        "stopping early, after step {} of {}: train.patience is {}, and that many evaluations found no "
+        "better model",
+        state_.step(), config_.train.steps, config_.train.patience);
+  }
   fail_on(checks_.check_untrained());
   fail_on(checks_.check_last_weights());
   require_equal_replicas();
@@ -186,7 +211,9 @@ void TrainingLoop::finish() {
     }
   }
   write_model();
-  write_summary({.status = Status::kComplete, .eval = evaluate(/*is_final=*/true)});
+  const std::int64_t spent_patience = state_.step() < config_.train.steps ? config_.train.patience : 0;
+  write_summary(
+      {.status = Status::kComplete, .spent_patience = spent_patience, .eval = evaluate(/*is_final=*/true)});
   log::info("done: results are in {}", config_.train.output_dir.string());
 }
 
@@ -239,11 +266,15 @@ bool TrainingLoop::save_to_stop(Status status) {
   return true;
 }
 
-void TrainingLoop::write_model() {
+void TrainingLoop::write_weights(fs::path (monitor::RunFolder::*stage)()) {
   std::optional<fs::path> staged;
-  world_.on_leader([&] { staged = attempt_.folder->stage_model(); });
+  world_.on_leader([&] { staged = std::invoke(stage, *attempt_.folder); });
   loaded_.engine().gather_weights();
   job::save_model(world_, job_, loaded_.engine().units(), staged);
+}
+
+void TrainingLoop::write_model() {
+  write_weights(&monitor::RunFolder::stage_model);
   faults_.reach(engine::Point::kModel, state_.step());
   world_.on_leader([&] { attempt_.folder->commit_model(); });
   end_replacing();
@@ -258,9 +289,11 @@ void TrainingLoop::require_equal_replicas() {
   }
 }
 
-void TrainingLoop::write_summary(const monitor::Summary& summary) {
+void TrainingLoop::write_summary(monitor::Summary summary) {
   faults_.reach(engine::Point::kSummary, state_.step());
+  if (world_.leads() && !is_replacing_) summary.best = attempt_.folder->best();
   recorder_->write_summary(summary, state_.last);
+  if (summary.best) announce_best(config_.train.output_dir, *summary.best);
 }
 
 void TrainingLoop::end_replacing() {

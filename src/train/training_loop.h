@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "train/best_choice.h"
 #include "train/divergence.h"
 #include "train/recorder.h"
 #include "train/stop_consensus.h"
@@ -27,18 +28,20 @@ class TrainingLoop {
   void read_results(std::size_t steps_left_in_flight);
   void save();
   std::optional<tasks::Evaluation> evaluate(bool is_final);
+  void keep_if_best(const std::optional<tasks::Evaluation>& score);
   void stop_if_asked();
 
   // The ways in which a run ends.
-  void finish();        ///< After its last step.
+  void finish();        ///< After its last step, or when patience has run out.
   void stop_at_step();  ///< At train.stop_after_step.
   void interrupt();     ///< On a signal or at a time limit.
   void fail_on(const std::optional<Divergence>& divergence);
 
   bool save_to_stop(Status status);
+  void write_weights(fs::path (monitor::RunFolder::*stage)());
   void write_model();
   void require_equal_replicas();
-  void write_summary(const monitor::Summary& summary);
+  void write_summary(monitor::Summary summary);
   void end_replacing();  ///< Notes that the run which this one overwrites is gone.
   [[nodiscard]] checkpoint::RunState state_to_save();
   [[nodiscard]] bool has_trained() const;
@@ -59,6 +62,9 @@ class TrainingLoop {
   std::optional<Saver> saver_;  ///< Both exist unless the run never saves.
   std::optional<StopConsensus> consensus_;
   std::optional<Recorder> recorder_;
+  std::optional<BestChoice> choice_;  ///< Only the leader has it.
+  bool is_out_of_patience_ = false;
+  std::int64_t evaluated_step_ = -1;  ///< The last whose evaluation is in metrics.jsonl.
   std::deque<std::pair<engine::IssuedStep, monitor::StepRecord>> in_flight_;
 };
 

@@ -163,6 +163,8 @@ Trial trial_of(const Key& key, std::size_t type) {
       {"torch_autocast.dtype", {"torch.bfloat16", {"torch_autocast.enabled=true"}}},
       {"comms_logger.prof_ops", {"all_gather", {"comms_logger.prof_all=false"}}},
       {"train.keep_last", {"3"}},
+      {"train.best_metric", {"exact_match", {"train.eval_every=5"}}},
+      {"train.patience", {"3", {"train.eval_every=5"}}},
       {"scheduler.type", {"WarmupLR"}},
   };
   const std::set<std::string> monitors = {"tensorboard", "csv_monitor", "comms_logger", "flops_profiler"};

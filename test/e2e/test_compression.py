@@ -242,6 +242,11 @@ def test_evaluation_sees_agreed_weights_and_does_not_disturb_the_ranks_own(dstra
     assert_identical(watched, quiet)
     alone = dstrain.run("eval", "--checkpoint", quiet.folder / "model")
     assert pytest.approx(quiet.summary["eval"]["loss"], 1e-6) == json.loads(alone.stdout)["loss"]
+    stopped = dstrain.train(
+        job, {"train.eval_every": 13, "train.stop_after_step": 14}, base=TINY_GPT, ranks=2
+    )
+    best = dstrain.run("eval", "--checkpoint", stopped.folder / "best")
+    assert pytest.approx(stopped.summary["best"]["eval"], 1e-6) == json.loads(best.stdout)
 
 
 def test_one_rank_has_nothing_to_compress_and_trains_as_the_twin(dstrain):
