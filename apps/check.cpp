@@ -34,7 +34,7 @@ std::string verdict_on(const config::Settings& settings, bool has_read_inputs) {
 
 void check(const comm::World& world, config::Request request, const CheckArguments& arguments) {
   if (arguments.json) log::reserve_standard_output();
-  if (!request.ranks && world.size() > 1) request.ranks = world.size();
+  if (!request.ranks && world.size() > 1) train_on(world, request);
   config::Settings settings = load_settings(world, request);
   if (request.strict) world.together([&] { matrix::check_section(request, job::catalog().keys()); });
   const auto show = [&](const config::Settings& shown) {

@@ -1,5 +1,7 @@
 #include "commands.h"
 
+#include <set>
+
 #include <cstdio>
 
 #include "base/files.h"
@@ -13,6 +15,12 @@ namespace dstrain::app {
 void add_ranks_option(CLI::App& parser, config::Request& request) {
   parser.add_option("--ranks", request.ranks, "The number of ranks that will train")
       ->check(CLI::Range(1, 1 << 20));
+}
+
+void train_on(const comm::World& world, config::Request& request) {
+  const std::vector<std::string> hosts = world.all_gather(world.host());
+  request.ranks = world.size();
+  request.hosts = std::ssize(std::set(hosts.begin(), hosts.end()));
 }
 
 void require_config(const config::Request& request) {

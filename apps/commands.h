@@ -30,6 +30,9 @@ Action models_command(CLI::App& parser, config::Request& request);
 /// Adds --ranks.
 void add_ranks_option(CLI::App& parser, config::Request& request);
 
+/// Tells `request` that the ranks of `world` will train, and on how many hosts. Collective.
+void train_on(const comm::World& world, config::Request& request);
+
 /// Throws InputError if the command line gives no config at all.
 void require_config(const config::Request& request);
 

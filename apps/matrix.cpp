@@ -180,7 +180,7 @@ class Matrix {
 };
 
 void run_matrix(const comm::World& world, config::Request request) {
-  request.ranks = world.size();
+  train_on(world, request);
   matrix::Section section;
   world.together([&] { section = matrix::read_section(request, job::catalog().keys()); });
   for (const std::string& warning : section.warnings) log::warn("{}", warning);

@@ -30,7 +30,7 @@ void catch_signals_if_training(int argc, char** argv, char** /*environment*/) {
 
 Action train_command(CLI::App& /*parser*/, config::Request& request) {
   return [&request](const comm::World& world) {
-    request.ranks = world.size();
+    train_on(world, request);
     const config::Settings settings = load_settings(world, request);
     may_save(settings.config()) ? catch_stop_signals() : release_stop_signals();
     for (const std::string& note : settings.notes()) log::info("{}", note);

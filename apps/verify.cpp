@@ -78,8 +78,11 @@ std::string describe(const Verification& result) {
 
 void verify(const comm::World& world, config::Request request, bool json) {
   if (json) log::reserve_standard_output();
-  request.ranks = world.size();
-  load_settings(world, request);
+  train_on(world, request);
+  if (load_settings(world, request).config().diloco) {
+    log::info("DiLoCo is left out, since no single rank gives its result: all ranks train as one worker");
+    request.overrides.emplace_back("train.diloco=null");
+  }
   matrix::Options options;
   world.together([&] { options = matrix::read_options(request); });
 

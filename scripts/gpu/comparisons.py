@@ -275,13 +275,53 @@ OPTIMIZERS = [
 ]
 
 
-def agreement(first: Run, second: Run, tolerance: float) -> str:
+def in_groups(size: int, stage: int) -> Settings:
+    return split(stage, 2) | {"zero_optimization.mics_shard_size": size}
+
+
+def diloco(bits: int) -> Settings:
+    return {"train.diloco": {"workers": 2, "inner_steps": 3, "fragments": 2, "delay": 1, "bits": bits}}
+
+
+def against_cpu_ranks(name: str, settings: Settings, tolerance: float, ranks: int) -> Comparison:
+    return Comparison(name, settings, settings | ON_CPU, tolerance, (ranks, ranks))
+
+
+MANY_HOSTS = [
+    *(
+        against_one_rank(f"{model}/hybrid/{ranks}", FP32 | more, ranks, layout, tolerance)
+        for model, more, tolerance in [
+            ("squad", SHORT, FP32_ROUNDING),
+            ("mlm", SHORT, FP32_ROUNDING),
+            ("gpt", SHORT, FP32_ROUNDING),
+            ("llama", SHORT, FP32_ROUNDING),
+            ("moe", SHORT, FP32_ROUTING),
+            ("resnet", {}, FP32_RELUS),
+        ]
+        for ranks, layout in [
+            (4, in_groups(2, 3) | (SPREAD if model == "moe" else {})),
+            (6, in_groups(3, 2) | offload("cpu")),
+        ]
+    ),
+    against_eager("gpt/hybrid/eager", BF16 | SHORT | REPEATABLE | in_groups(2, 2), ranks=4),
+    against_cpu_ranks("gpt/diloco/cpu", FP32 | SHORT | EVALUATING | diloco(4) | split(0, 1), FP32_ROUTING, 4),
+    against_cpu_ranks(
+        "moe/diloco/offload", FP32 | SHORT | diloco(32) | in_groups(1, 2) | offload("cpu"), FP32_ROUTING, 4
+    ),
+    against_cpu_ranks("resnet/diloco/cpu", FP32 | diloco(8), FP32_RELUS, 2),
+    against_eager("llama/diloco/eager", BF16 | SHORT | REPEATABLE | diloco(4) | split(3, 2), ranks=4),
+]
+
+
+def agreement(
+    first: Run, second: Run, tolerance: float, fields: tuple[str, ...] = ("loss", "grad_norm", "aux_loss")
+) -> str:
     """With no tolerance, the final weights must be identical too."""
     require(not any(step["skipped"] for step in first.steps + second.steps), "a step was skipped")
     worst = max(
         abs(a[field] / b[field] - 1)
         for a, b in zip(first.steps, second.steps, strict=True)
-        for field in b.keys() & {"loss", "grad_norm", "aux_loss"}
+        for field in b.keys() & set(fields)
     )
     report = require(worst <= tolerance, f"differs by {worst:.1e}; {tolerance:.1e} allowed")
     if tolerance == 0:
@@ -298,5 +338,5 @@ def compare(runner: Runner, comparison: Comparison) -> str:
 
 
 def checks(runner: Runner) -> list[Check]:
-    comparisons = COMPARISONS + STAGE_3 + OFFLOAD + RECOMPUTATION + LORA + OPTIMIZERS
+    comparisons = COMPARISONS + STAGE_3 + OFFLOAD + RECOMPUTATION + LORA + OPTIMIZERS + MANY_HOSTS
     return [Check(comparison.name, partial(compare, runner, comparison)) for comparison in comparisons]

@@ -13,12 +13,14 @@ from comparisons import (
     FP16,
     FP32,
     FP32_ADAPTIVE,
+    FP32_ROUTING,
     MODELS,
     ON_CPU,
     REPEATABLE,
     SHORT,
     SPREAD,
     agreement,
+    in_groups,
 )
 from outcomes import Check, require
 from runner import REPO, Runner, Settings, launcher_for
@@ -68,6 +70,13 @@ def match_cpu(runner: Runner, kind: str) -> str:
     return agreement(runner.train(job), runner.train(job | ON_CPU), FP32_ADAPTIVE)
 
 
+def match_cpu_in_groups(runner: Runner) -> str:
+    """The norm comes from a sketch in bf16, which NCCL and MPI round differently as they add it up."""
+    job = MODELS["gpt"] | FP32 | SHORT | compressed("OneBitLamb", 3, 2e-4) | in_groups(2, 3)
+    runs = runner.train(job, 4), runner.train(job | ON_CPU, 4)
+    return f"the loss {agreement(*runs, FP32_ROUTING, ('loss',))}; the norm {agreement(*runs, 2**-8)}"
+
+
 def replay(runner: Runner, kind: str) -> str:
     job = MODELS["moe"] | BF16 | REPEATABLE | SPREAD | compressed(kind, 3)
     return agreement(runner.train(job, 4), runner.train(job | {"debug.cuda_graphs": False}, 4), 0)
@@ -98,5 +107,6 @@ def checks(runner: Runner) -> list[Check]:
         *(Check(f"gpt/optimizer/{kind.lower()}", partial(match_cpu, runner, kind)) for kind in KINDS),
         *(Check(f"compress/converge/{kind.lower()}", partial(converge, runner, kind)) for kind in KINDS),
         *(Check(f"compress/eager/{kind.lower()}", partial(replay, runner, kind)) for kind in KINDS),
+        Check("gpt/hybrid/signs", partial(match_cpu_in_groups, runner)),
         Check("compress/cost", partial(cost, runner), alone=True, is_timing=True),
     ]

@@ -18,6 +18,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 from tokenizers import BertWordPieceTokenizer
+from tokenizers.implementations.base_tokenizer import BaseTokenizer
 
 WORDS = 2000
 TWINS = {"OneBitAdam": "Adam", "ZeroOneAdam": "Adam", "OneBitLamb": "Lamb"}
@@ -41,9 +42,7 @@ def write_vocabulary(train: Path, folder: Path) -> None:
     (folder / "vocab.txt").write_text("\n".join(tokens) + "\n")
 
 
-def unigram_loss(train: Path, held_out: Path, vocabulary: Path) -> float:
-    tokenizer = BertWordPieceTokenizer(str(vocabulary))
-
+def unigram_loss(train: Path, held_out: Path, tokenizer: BaseTokenizer) -> float:
     def counts_in(path: Path) -> collections.Counter[int]:
         lines = tokenizer.encode_batch(text_of(path).splitlines(), add_special_tokens=False)
         return collections.Counter(token for line in lines for token in line.ids)
@@ -128,7 +127,8 @@ def main() -> None:
     train = find(options.data, "train")
     write_vocabulary(train, options.folder / "vocabulary")
     curves = {kind: held_out_losses(kind, options) for kind in ("Adam", "Lamb", *TWINS)}
-    unigram = unigram_loss(train, find(options.data, "valid"), options.folder / "vocabulary" / "vocab.txt")
+    tokenizer = BertWordPieceTokenizer(str(options.folder / "vocabulary" / "vocab.txt"))
+    unigram = unigram_loss(train, find(options.data, "valid"), tokenizer)
     draw(curves, unigram, options.steps // 5, options.folder / "curves.svg")
 
     last = {kind: curve[options.steps] for kind, curve in curves.items()}

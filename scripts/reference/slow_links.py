@@ -1,6 +1,7 @@
 """Measures dstrain over capped links between network namespaces, with scripts/netns. Prints Markdown.
 
   compression   fp16 Adam beside the three compressed optimizers: step times and bytes
+  diloco        the share of the time that plain training and DiLoCo spend computing
   prediction    the step times that `dstrain plan --link-speed` predicts, beside real ones
   overlap       when one step's reductions ran, beside its backward pass
 
@@ -139,6 +140,28 @@ def compare_compression(dstrain: Dstrain, links: Links, steps: int, only: list[s
     return rows
 
 
+def compare_diloco(dstrain: Dstrain, links: Links, steps: int) -> list[Settings]:
+    """The computing time is that of DiLoCo's steps with no exchange, on the same hosts with no cap."""
+    job = {"train_micro_batch_size_per_gpu": 8, "train.max_steps": steps + 1}
+    diloco = job | {"train.diloco.workers": links.hosts}
+    uncapped = Links(links.hosts, "10gbit")
+    apart = dstrain.train(diloco | {"train.max_steps": 41, "train.diloco.inner_steps": 10**6}, uncapped)
+    compute_ms = statistics.median(step["step_ms"] for step in apart.steps[1:-1])
+    print(f"{links.hosts} hosts at {links.rate}. A step computes for {compute_ms:.1f} ms.\n")
+    print_head("Training", "ms a step", "Computing")
+    rows = []
+    for name, settings in {
+        "Plain": job | {"train.max_steps": 7},
+        "DiLoCo, one fragment and no delay": diloco | {"train.diloco.fragments": 1, "train.diloco.delay": 0},
+        "DiLoCo": diloco,
+    }.items():
+        # The first step starts up, and the last exchanges everything.
+        step_ms = statistics.mean(step["step_ms"] for step in dstrain.train(settings, links).steps[1:-1])
+        rows.append({"training": name, "step_ms": step_ms, "computing": compute_ms / step_ms})
+        print_row(name, f"{step_ms:,.1f}", f"{compute_ms / step_ms:.0%}")
+    return rows
+
+
 def check_predictions(dstrain: Dstrain, steps: int) -> list[Settings]:
     """The computing time comes from one rank, as a user would measure it."""
     slow, fast, four, shared = (
@@ -210,12 +233,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["compression", "prediction", "overlap"])
+    parser.add_argument("what", choices=["compression", "diloco", "prediction", "overlap"])
     parser.add_argument("only", nargs="*", metavar="OPTIMIZER", help="the compressed ones; default: all")
     parser.add_argument("--dstrain", type=os.path.abspath, default=REPO / "build" / "dstrain")
-    parser.add_argument("--hosts", type=int, help="default: 4 for compression, 2 for overlap")
-    parser.add_argument("--rate", help="default: 20mbit for compression, 200mbit for overlap")
-    parser.add_argument("--steps", type=int, help="of each run; default: 40 for compression, else 8")
+    parser.add_argument("--hosts", type=int, help="default: 4 for compression, else 2")
+    parser.add_argument("--rate", help="default: 200mbit for overlap, else 20mbit")
+    parser.add_argument(
+        "--steps", type=int, help="of each run; default: 40 for compression, 200 for diloco, else 8"
+    )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change the job")
     parser.add_argument("--json", type=Path, help="write the figures here too")
     options = parser.parse_args()
@@ -237,6 +262,10 @@ def main() -> None:
     if options.what == "compression":
         links = Links(options.hosts or 4, options.rate or "20mbit")
         rows = compare_compression(dstrain, links, options.steps or 40, options.only)
+    elif options.what == "diloco":
+        rows = compare_diloco(
+            dstrain, Links(options.hosts or 2, options.rate or "20mbit"), options.steps or 200
+        )
     elif options.what == "prediction":
         rows = check_predictions(dstrain, options.steps or 8)
     else:

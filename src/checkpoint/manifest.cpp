@@ -150,7 +150,8 @@ std::string dump_in_lines(const ordered_json& container) {
 
 std::string part_file(std::int64_t part) { return fmt::format("part-{:05}.safetensors", part); }
 
-std::string key_of(std::string_view moment, std::string_view tensor) {
+std::string key_of(std::string_view moment, std::string_view tensor, std::int64_t worker) {
+  if (worker > 0) return fmt::format("worker-{}/{}/{}", worker, moment, tensor);
   return moment.empty() ? std::string(tensor) : fmt::format("{}/{}", moment, tensor);
 }
 
@@ -189,17 +190,19 @@ std::string to_json(const Manifest& manifest) {
   for (const SavedTensor& tensor : manifest.tensors) tensors.push_back(tensor_to_json(tensor));
   std::map<std::string, ordered_json> files;
   for (const auto& [name, sum] : manifest.files) files[name] = sum.to_json();
-  const ordered_json root = {{"format", kFormatName},
-                             {"format_version", kFormatVersion},
-                             {"state", state_to_json(manifest.state)},
-                             {"data_fingerprint", format_hash(manifest.data_fingerprint)},
-                             {"ranks", manifest.ranks},
-                             {"ep_size", manifest.ep_size},
-                             {"optimizer", manifest.optimizer},
-                             {"moments", manifest.moments},
-                             {"tensors", std::move(tensors)},
-                             {"shared", manifest.extra_parts},
-                             {"files", files}};
+  ordered_json root = {{"format", kFormatName},
+                       {"format_version", kFormatVersion},
+                       {"state", state_to_json(manifest.state)},
+                       {"data_fingerprint", format_hash(manifest.data_fingerprint)},
+                       {"ranks", manifest.ranks},
+                       {"ep_size", manifest.ep_size},
+                       {"optimizer", manifest.optimizer},
+                       {"moments", manifest.moments},
+                       {"tensors", std::move(tensors)},
+                       {"shared", manifest.extra_parts},
+                       {"files", files}};
+  if (manifest.group_size > 0) root["group_size"] = manifest.group_size;
+  for (const RunState& worker : manifest.state.workers) root["workers"].push_back(state_to_json(worker));
   std::string body = "{\n";
   for (const auto& [key, value] : root.items())
     body += json_quote(key) + ": " +
@@ -232,11 +235,18 @@ Manifest read_manifest(const fs::path& folder) {
                     .ranks = root.at("ranks").integer_in(1, kMaxRanks),
                     .ep_size = root.at("ep_size").integer_in(1, kMaxRanks),
                     .optimizer = read_name(root.at("optimizer"))};
+  if (const auto size = root.find("group_size")) manifest.group_size = size->integer_in(1, manifest.ranks);
+  if (const auto workers = root.find("workers")) {
+    for (const JsonNode& worker : workers->elements(manifest.ranks))
+      manifest.state.workers.push_back(read_state(worker));
+    workers->require(manifest.ranks % manifest.worker_count() == 0, "a list whose length divides the ranks");
+  }
   for (const JsonNode& moment : root.at("moments").elements(kMaxMoments))
     manifest.moments.push_back(moment.text());
   std::set<std::string> names;
   for (const JsonNode& entry : root.at("tensors").elements()) {
-    const std::string& name = manifest.tensors.emplace_back(read_tensor(entry, manifest.ranks)).name;
+    const std::string& name =
+        manifest.tensors.emplace_back(read_tensor(entry, manifest.ranks / manifest.worker_count())).name;
     if (!names.insert(name).second) throw InputError("{}: tensor '{}' is listed twice", path.string(), name);
   }
   for (const auto& [name, part] : root.at("shared").members())

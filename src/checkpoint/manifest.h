@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -24,8 +25,8 @@ inline constexpr std::string_view kRunConfigFile = "config.resolved.json";
 std::string part_file(std::int64_t part);
 
 // The names of the tensors in a part.
-/// An empty `moment` stands for the master weights.
-std::string key_of(std::string_view moment, std::string_view tensor);
+/// An empty `moment` stands for the master weights. Those are in the parts of DiLoCo's first `worker` alone.
+std::string key_of(std::string_view moment, std::string_view tensor, std::int64_t worker = 0);
 /// An optimizer's other state, of which each rank has its own or all have the same.
 std::string key_of_extra(std::string_view name, bool per_rank);
 
@@ -83,6 +84,7 @@ struct RunState {
   bool frozen_variance = false;
   double first_loss = 0;               ///< The first that was finite; 0 if that is not known.
   std::int64_t blown_up_in_a_row = 0;  ///< Steps whose loss was far above that one.
+  std::vector<RunState> workers;       ///< The counters of each of DiLoCo's, if it has several.
 
   bool operator==(const RunState&) const = default;
 };
@@ -92,12 +94,16 @@ struct Manifest {
   std::uint64_t data_fingerprint = 0;
   std::int64_t ranks = 1;  ///< And so parts.
   std::int64_t ep_size = 1;
-  std::string optimizer;  ///< Whose moments they are.
+  std::int64_t group_size = 0;  ///< Of hybrid sharding. 0 without it.
+  std::string optimizer;        ///< Whose moments they are.
   std::vector<std::string> moments;
   std::vector<SavedTensor> tensors;                              ///< In the model's order.
   std::map<std::string, std::int64_t, std::less<>> extra_parts;  ///< Where each shared extra state is.
   std::map<std::string, FileSum> files;                          ///< All but the manifest.
 
+  [[nodiscard]] std::int64_t worker_count() const {
+    return std::max<std::int64_t>(1, std::ssize(state.workers));
+  }
   [[nodiscard]] std::vector<TensorEntry> tensor_entries() const;
   bool operator==(const Manifest&) const = default;
 };

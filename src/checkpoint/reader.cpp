@@ -90,14 +90,15 @@ const SafetensorsReader& Reader::open_part(std::int64_t part) const {
 }
 
 void Reader::read(std::string_view moment, std::string_view tensor, std::int64_t first_element,
-                  std::span<float> values) const {
+                  std::span<float> values, std::int64_t worker) const {
   const SavedTensor* saved = find(tensor);
   DS_ASSERT(saved != nullptr && first_element + std::ssize(values) <= element_count(saved->shape));
-  const std::string key = key_of(moment, tensor);
+  const std::string key = key_of(moment, tensor, worker);
   while (!values.empty()) {
     const Slice slice = saved->slice_with(first_element);
     const std::int64_t count = std::min(std::ssize(values), slice.first + slice.count - first_element);
-    const SafetensorsReader& file = open_part(slice.part);
+    const SafetensorsReader& file =
+        open_part(slice.part + worker * manifest_.ranks / manifest_.worker_count());
     check_shape(file, key, saved->shape_of(slice));
     file.read(key, first_element - slice.first, values.first(count));
     first_element += count;

@@ -33,9 +33,10 @@ class Reader {
   /// The part of `verify` that takes no time: all but the safetensors files.
   void verify_small_files() const;
 
-  /// Consecutive elements of a tensor that it has, or of one of that tensor's moments.
+  /// Consecutive elements of a tensor that it has, or of one of that tensor's moments. Each of DiLoCo's
+  /// workers has moments of its own, in its own parts.
   void read(std::string_view moment, std::string_view tensor, std::int64_t first_element,
-            std::span<float> values) const;
+            std::span<float> values, std::int64_t worker = 0) const;
   /// Whether one part has the tensor `key`, which must then be flat and this long.
   [[nodiscard]] bool has_extra(std::int64_t part, const std::string& key, std::int64_t count) const;
   void read_extra(std::int64_t part, const std::string& key, std::int64_t first_element,

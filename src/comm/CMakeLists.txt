@@ -6,7 +6,8 @@ dstrain_library(heartbeat
 
 dstrain_library(comm TORCH
   SOURCES collective_log.cpp device/cpu_allocator.cpp device/cpu_device.cpp device/device.cpp device/guard.cpp
-          group.cpp mesh.cpp mpi_calls.cpp mpi_group.cpp device/placement.cpp watchdog/watchdog.cpp world.cpp
+          group.cpp mesh.cpp mpi_calls.cpp mpi_group.cpp device/placement.cpp watchdog/watchdog.cpp work_queue.cpp
+          worker_link.cpp world.cpp
   USES dstrain_heartbeat dstrain_kernels MPI::MPI_CXX)
 
 if(DSTRAIN_HAS_CUDA)

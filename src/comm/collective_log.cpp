@@ -54,24 +54,41 @@ void CollectiveLog::record(Collective kind, std::int64_t bytes, const std::funct
   add_finished_calls();
 }
 
+void CollectiveLog::record_on_host(Collective kind, std::int64_t bytes, const std::function<void()>& run) {
+  const auto now_ms = [&] {
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - opened_on_host_)
+        .count();
+  };
+  const auto index = static_cast<std::size_t>(kind);
+  const std::int64_t step = activity::step();
+  const double began_ms = now_ms();
+  run();
+  if (totals_[index].is_wanted) add(index, bytes, step, began_ms, now_ms() - began_ms);
+}
+
 void CollectiveLog::add_finished_calls() {
   for (; !pending_.empty() && pending_.front().ended->is_reached(); pending_.pop_front()) {
     const Call& call = pending_.front();
-    const double ms = call.ended->ms_since(*call.began);
-    Total& total = totals_[call.kind];
-    ++total.calls;
-    total.bytes += call.bytes;
-    total.ms += ms;
-    if (verbose_) {
-      log::info("comm: step {} {} sent {} bytes in {:.3f} ms, from {:.3f} ms", call.step, kNames[call.kind],
-                format_count(call.bytes), ms, call.began->ms_since(*opened_));
-    }
+    add(call.kind, call.bytes, call.step, call.began->ms_since(*opened_), call.ended->ms_since(*call.began));
+  }
+}
+
+void CollectiveLog::add(std::size_t kind, std::int64_t bytes, std::int64_t step, double from_ms, double ms) {
+  const std::scoped_lock lock(totals_mutex_);
+  Total& total = totals_[kind];
+  ++total.calls;
+  total.bytes += bytes;
+  total.ms += ms;
+  if (verbose_) {
+    log::info("comm: step {} {} sent {} bytes in {:.3f} ms, from {:.3f} ms", step, kNames[kind],
+              format_count(bytes), ms, from_ms);
   }
 }
 
 void CollectiveLog::report() {
   if (!pending_.empty()) pending_.back().ended->wait();
   add_finished_calls();
+  const std::scoped_lock lock(totals_mutex_);
   if (std::ranges::all_of(totals_, [](const Total& total) { return total.calls == 0; }))
     return log::info("comms_logger: there were no collectives to report");
   log::info("{:<20} {:>10} {:>20} {:>12} {:>10} {:>8}", "rank 0's collectives", "calls", "bytes sent",

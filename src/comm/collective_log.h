@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "comm/collective.h"
@@ -20,6 +22,8 @@ class CollectiveLog {
 
   /// Calls `run`, which issues a collective that sends `bytes`. For the side stream.
   void record(Collective kind, std::int64_t bytes, const std::function<void()>& run);
+  /// The same for one that blocks the calling thread, which may be any.
+  void record_on_host(Collective kind, std::int64_t bytes, const std::function<void()>& run);
   /// Prints the totals. The side stream must have been joined.
   void report();
 
@@ -39,10 +43,13 @@ class CollectiveLog {
   };
 
   void add_finished_calls();
+  void add(std::size_t kind, std::int64_t bytes, std::int64_t step, double from_ms, double ms);
 
   Device* device_;
   bool verbose_;
   std::unique_ptr<Marker> opened_;
+  std::chrono::steady_clock::time_point opened_on_host_ = std::chrono::steady_clock::now();
+  std::mutex totals_mutex_;
   std::array<Total, 4> totals_;
   std::deque<Call> pending_;
 };

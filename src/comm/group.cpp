@@ -53,7 +53,14 @@ void Group::notify_watchdog(Collective kind) { activity::note_collective(kind); 
 void Group::issue(Collective kind, std::int64_t bytes, const std::function<void()>& run) {
   bytes_sent_ += bytes;
   if (size_ > 1) notify_watchdog(kind);
-  return log_ == nullptr ? run() : log_->record(kind, bytes, run);
+  if (log_ == nullptr) return run();
+  is_on_host_ ? log_->record_on_host(kind, bytes, run) : log_->record(kind, bytes, run);
+}
+
+std::unique_ptr<Group> Group::subgroup(const RankGroup& ranks) {
+  if (ranks.size() == 1) return std::make_unique<SingleRankGroup>();
+  return split(static_cast<int>(ranks.complement().index_of(index_)),
+               static_cast<int>(ranks.index_of(index_)), static_cast<int>(ranks.size()));
 }
 
 std::int64_t Group::bytes_of_passes(const at::Tensor& flat, int passes) const {
@@ -62,13 +69,9 @@ std::int64_t Group::bytes_of_passes(const at::Tensor& flat, int passes) const {
 
 Groups::Groups(std::unique_ptr<Group> world, const config::Config& config)
     : world_(world ? std::move(world) : std::make_unique<SingleRankGroup>()), mesh_(world_->size(), config) {
-  const int rank = world_->index_;
   for (const RankGroup& ranks : mesh_.subgroups()) {
-    if (ranks.size() == world_->size() || subgroups_.contains(ranks)) continue;
-    subgroups_[ranks] = ranks.size() == 1 ? std::make_unique<SingleRankGroup>()
-                                          : world_->split(static_cast<int>(ranks.complement().index_of(rank)),
-                                                          static_cast<int>(ranks.index_of(rank)),
-                                                          static_cast<int>(ranks.size()));
+    if (ranks.size() < world_->size() && !subgroups_.contains(ranks))
+      subgroups_[ranks] = world_->subgroup(ranks);
   }
 }
 
@@ -88,9 +91,9 @@ void Groups::check_health() const {
 }
 
 void Groups::record_in(CollectiveLog& log) const {
-  world_->log_ = &log;
+  world_->record_in(log);
   for (const auto& [ranks, group] : subgroups_) {
-    if (group->size() > 1) group->log_ = &log;
+    if (group->size() > 1) group->record_in(log);
   }
 }
 

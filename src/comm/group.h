@@ -21,7 +21,8 @@ class World;
 /// Ranks that exchange training tensors: over NCCL on GPUs, over MPI on CPUs.
 ///
 /// Reductions and gathers work in place on a flat tensor, sum rather than average, and leave the same bits on
-/// every rank. Call them only from `Device::submit`, so that all ranks issue them in one order.
+/// every rank. Call them only from `Device::submit` or `WorkerLink::submit`, so that all ranks issue them in
+/// one order.
 class Group {
  public:
   using Runs = std::span<const at::Tensor>;
@@ -53,13 +54,19 @@ class Group {
 
   /// The bytes that this rank has sent, as a ring algorithm counts them. Replays of a graph are left out.
   [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
+  /// Logs every later collective in `log`, which must outlive them. `on_host` if no stream runs them.
+  void record_in(CollectiveLog& log, bool on_host = false) {
+    log_ = &log;
+    is_on_host_ = on_host;
+  }
+
+  /// Connects this rank's group among `ranks`. This group is the world of their mesh. Collective.
+  [[nodiscard]] std::unique_ptr<Group> subgroup(const RankGroup& ranks);
 
  protected:
   [[nodiscard]] int index() const { return index_; }
 
  private:
-  friend class Groups;
-
   /// The group of the ranks that give the same `colour`, in their present order. Collective.
   [[nodiscard]] virtual std::unique_ptr<Group> split(int colour, int index, int size) = 0;
   virtual void run_all_to_all(Runs outgoing, Runs incoming) = 0;
@@ -76,6 +83,7 @@ class Group {
   int size_;
   std::atomic<std::int64_t> bytes_sent_ = 0;
   CollectiveLog* log_ = nullptr;
+  bool is_on_host_ = false;
 };
 
 /// All ranks, over MPI. Sums are taken in fp32 and in rank order whatever type travels, so they are
@@ -94,8 +102,8 @@ class Groups {
   /// `ranks` is the mesh's world or one of its subgroups.
   [[nodiscard]] Group& over(const RankGroup& ranks) const;
   [[nodiscard]] Group& world() const { return *world_; }
+  [[nodiscard]] Group& worker() const { return over(mesh_.worker()); }
   [[nodiscard]] Group& expert_parallel() const { return over(mesh_.expert_parallel()); }
-  [[nodiscard]] Group& expert_replicas() const { return over(mesh_.expert_replicas()); }
 
   [[nodiscard]] std::int64_t bytes_sent() const;
   void check_health() const;

@@ -20,6 +20,8 @@ class RankGroup {
   [[nodiscard]] std::int64_t index_of(std::int64_t rank) const;
   /// The groups over all the other axes. Its `index_of` therefore says which of these groups a rank is in.
   [[nodiscard]] RankGroup complement() const;
+  /// The groups over its axes and those of `other`, which is of the same mesh.
+  [[nodiscard]] RankGroup joined_with(const RankGroup& other) const;
   /// How many members of a group lie in a run of consecutive `ranks`, such as a host's, on average.
   [[nodiscard]] double members_among(std::int64_t ranks) const;
 
@@ -40,7 +42,17 @@ class RankGroup {
   std::vector<Dimension> outside_;
 };
 
-/// The ranks as a grid of named axes, in row-major order: consecutive ranks differ along the last axis.
+/// The ranks of one worker that train the same tensors, as a grid of two groups.
+struct Holders {
+  RankGroup sharding;  ///< Between them they have each of ZeRO's shards once.
+  RankGroup replicas;  ///< They have the same shard. Without hybrid sharding it is a group of one.
+
+  [[nodiscard]] RankGroup all() const { return sharding.joined_with(replicas); }
+};
+
+/// The ranks as a grid of named axes, in row-major order: consecutive ranks differ along the last axis. A
+/// config's mesh has DiLoCo's workers outermost, then the replicas of hybrid sharding, then shards and
+/// experts.
 class Mesh {
  public:
   struct Axis {
@@ -61,12 +73,16 @@ class Mesh {
   [[nodiscard]] RankGroup over(std::initializer_list<std::string_view> names) const;
 
   [[nodiscard]] RankGroup world() const { return over({}).complement(); }
+  /// The ranks that sum their gradients: one of DiLoCo's workers, or else the world.
+  [[nodiscard]] RankGroup worker() const { return across_workers().complement(); }
+  /// The ranks that have the same place in each worker.
+  [[nodiscard]] RankGroup across_workers() const;
   /// Ranks that between them hold each expert once.
   [[nodiscard]] RankGroup expert_parallel() const;
-  /// Ranks that hold the same experts.
-  [[nodiscard]] RankGroup expert_replicas() const { return expert_parallel().complement(); }
-  /// The groups that training communicates in, besides the world. A device connects each as it opens.
-  [[nodiscard]] std::vector<RankGroup> subgroups() const { return {expert_parallel(), expert_replicas()}; }
+  [[nodiscard]] Holders holders_of_dense() const;
+  [[nodiscard]] Holders holders_of_experts() const;
+  /// The groups that a step communicates in, besides the world. A device connects each as it opens.
+  [[nodiscard]] std::vector<RankGroup> subgroups() const;
 
  private:
   std::vector<Axis> axes_;

@@ -14,6 +14,7 @@ namespace {
 
 std::mutex lock;
 std::atomic<int> pending;
+thread_local bool polls_seldom = false;
 
 bool completes(MPI_Request& request, const std::function<bool()>& keeps_waiting) {
   using namespace std::chrono_literals;
@@ -23,15 +24,19 @@ bool completes(MPI_Request& request, const std::function<bool()>& keeps_waiting)
     if (done != 0) return true;
     if (!keeps_waiting()) return false;
     const auto waited = std::chrono::steady_clock::now() - began;
-    if (waited < 200us) {
-      std::this_thread::yield();
+    if (polls_seldom || waited >= 1s) {
+      std::this_thread::sleep_for(kLongPause);
+    } else if (waited >= 200us) {
+      std::this_thread::sleep_for(50us);
     } else {
-      std::this_thread::sleep_for(waited < 1s ? 50us : 500us);
+      std::this_thread::yield();
     }
   }
 }
 
 }  // namespace
+
+void poll_seldom() { polls_seldom = true; }
 
 void call(const std::function<int()>& action) {
   const std::scoped_lock guard(lock);

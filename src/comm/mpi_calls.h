@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -14,6 +15,12 @@
 namespace dstrain::comm::mpi {
 
 inline constexpr double kForever = std::numeric_limits<double>::infinity();
+
+/// The sleep between two polls of a wait that is expected to be long.
+inline constexpr std::chrono::microseconds kLongPause{500};
+
+/// Makes all the calling thread's waits long ones, so that it leaves the cores to the threads that compute.
+void poll_seldom();
 
 /// Makes one call that does not wait for other ranks. Throws SystemError if it fails.
 void call(const std::function<int()>& action);

@@ -17,9 +17,10 @@ at::Tensor mean_variance(const at::Tensor& sums, const at::Tensor& otherwise) {
 
 }  // namespace
 
-CompressedUnit::CompressedUnit(zero::Unit& unit)
+CompressedUnit::CompressedUnit(zero::Unit& unit, comm::Device& device)
     : unit_(&unit),
-      preconditioner_(at::zeros({unit.size()}, shard().master.options().dtype(at::kBFloat16))),
+      device_(&device),
+      preconditioner_(at::zeros({unit.spec().shard_size}, shard().master.options().dtype(at::kBFloat16))),
       stream_(stream_of(preconditioner_)) {}
 
 kernels::OneBitView CompressedUnit::view() const {
@@ -27,8 +28,14 @@ kernels::OneBitView CompressedUnit::view() const {
           data_of(preconditioner_)};
 }
 
-at::Tensor CompressedUnit::new_sums() const {
-  return at::zeros({unit_->layout().tensor_count(), 2}, preconditioner_.options().dtype(at::kDouble));
+at::Tensor CompressedUnit::sum_by_tensor(const std::function<void(kernels::SumPair*)>& measure) const {
+  at::Tensor sums =
+      at::zeros({unit_->layout().tensor_count(), 2}, preconditioner_.options().dtype(at::kDouble));
+  optim::sum_by_tensor(shard(), sums, measure);
+  if (!unit_->policy().shards) return sums;
+  device_->submit([&group = unit_->partition().group(), flat = sums.view(-1)] { group.all_reduce(flat); });
+  device_->join();
+  return sums;
 }
 
 // A tensor that has had no gradient, such as an idle expert, borrows the mean of its unit, or else that of
@@ -37,10 +44,8 @@ void make_preconditioners(std::span<const CompressedUnit> units, double correcti
   std::vector<at::Tensor> sums;
   const at::Tensor dense = at::zeros({2}, at::kDouble);
   for (const CompressedUnit& unit : units) {
-    const at::Tensor of_tensors = unit.new_sums();
-    optim::sum_by_tensor(unit.shard(), of_tensors, [&](kernels::SumPair* of_chunks) {
-      unit.launch(kernels::SumVariance{unit.view(), of_chunks});
-    });
+    const at::Tensor of_tensors = unit.sum_by_tensor(
+        [&](kernels::SumPair* of_chunks) { unit.launch(kernels::SumVariance{unit.view(), of_chunks}); });
     sums.push_back(of_tensors.cpu());
     if (unit.unit().set().kind == params::ParamSet::Kind::kDense) dense.add_(sums.back().sum(0));
   }

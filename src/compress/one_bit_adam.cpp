@@ -1,6 +1,7 @@
 #include "compress/one_bit_adam.h"
 
 #include <cmath>
+#include <set>
 
 #include "base/log.h"
 #include "comm/tensors.h"
@@ -10,32 +11,40 @@ namespace dstrain::compress {
 OneBitAdam::OneBitAdam(const zero::UpdateContext& context)
     : context_(context), schedule_(context.config), plain_(context.config, context.units, context.device) {
   for (zero::Unit* unit : context.units.training()) {
-    if (unit->policy().communicates) {
-      compressed_.emplace_back(*unit);
+    if (unit->policy().has_replicas) {
+      compressed_.emplace_back(*unit, context.device);
     } else {
       uncompressed_.push_back(unit);
     }
   }
-  const comm::Groups& groups = context.device.groups();
-  add_group("world", groups.world());
-  if (&groups.expert_replicas() != &groups.world()) add_group("experts", groups.expert_replicas());
-  if (compressed_.empty()) log::info("no gradient leaves this rank, so the optimizer stays uncompressed");
+  std::set<const comm::Group*> seen;
+  for (const CompressedUnit& unit : compressed_) {
+    if (seen.insert(&unit.unit().replicas()).second) add_group(unit.unit());
+  }
+  if (compressed_.empty()) log::info("no weight has a replica, so the optimizer stays uncompressed");
 }
 
-void OneBitAdam::add_group(const std::string& name, comm::Group& group) {
+void OneBitAdam::add_group(const zero::Unit& first) {
   std::vector<const CompressedUnit*> units;
   SignAllReduce::Preconditioners preconditioners;
   for (const CompressedUnit& unit : compressed_) {
-    if (&unit.unit().partition().group() != &group) continue;
+    if (&unit.unit().replicas() != &first.replicas()) continue;
     units.push_back(&unit);
     preconditioners.push_back(unit.preconditioner());
   }
-  if (!units.empty()) groups_.push_back({name, units, {group, context_.device, preconditioners}});
+  const bool of_experts = first.spec().experts_held > 0 && context_.config.model.moe.ep_size > 1;
+  groups_.push_back(
+      {of_experts ? "experts" : "world", units, {first.replicas(), context_.device, preconditioners}});
 }
 
 void OneBitAdam::warm_up(const std::function<void(zero::MicroStep)>& dry_run) {
   dry_run({.reduces_gradients = false});
   for (ReplicaGroup& group : groups_) group.reduce.connect();
+}
+
+void OneBitAdam::continue_from(const kernels::StepState& state) {
+  step_ = state;
+  if (has_frozen_variance()) prepare_preconditioners(state.applied);
 }
 
 // Where gradients are not summed, the norm of their sum is estimated from a count sketch. The estimate is not
@@ -48,14 +57,16 @@ at::Tensor OneBitAdam::gradient_squares(const at::Tensor& reduced, zero::MicroSt
   for (const CompressedUnit& unit : compressed_) {
     const kernels::ShardView shard = unit.shard().view();
     const at::Tensor rows = at::empty({shard.chunk_count, kernels::kSketchWidth}, floats);
-    unit.launch(kernels::SketchGradient{shard, context_.state, ++key << 40U, data_of<float>(rows)});
+    // Each shard of a unit has random signs of its own, or their terms would be correlated.
+    const std::uint64_t first = unit.unit().partition().first_of_mine(unit.unit().size());
+    unit.launch(kernels::SketchGradient{shard, context_.state, (++key << 40U) + first, data_of<float>(rows)});
     sketch.add_(rows.sum(0));
   }
-  comm::Group& world = context_.device.groups().world();
+  comm::Group& worker = context_.device.groups().worker();
   const at::Tensor sent = sketch.to(at::kBFloat16);
-  context_.device.submit([&world, sent] { world.all_reduce(sent); });
+  context_.device.submit([&worker, sent] { worker.all_reduce(sent); });
   context_.device.join();
-  return at::cat({reduced, sent.to(at::kDouble).square().sum(0, /*keepdim=*/true) / world.size()});
+  return at::cat({reduced, sent.to(at::kDouble).square().sum(0, /*keepdim=*/true) / worker.size()});
 }
 
 void OneBitAdam::update_from_host(const WaitForDecision& wait) {

@@ -7,8 +7,8 @@
 
 namespace dstrain::compress {
 
-/// 1-bit Adam, at stage 0: plain Adam for a warm-up, after which the variance is fixed and the ranks exchange
-/// only signs. 0/1 Adam and 1-bit LAMB derive from it.
+/// 1-bit Adam: plain Adam for a warm-up, after which the variance is fixed and the replicas of each shard
+/// exchange only signs. 0/1 Adam and 1-bit LAMB derive from it.
 ///
 /// What a step sends depends on how many were applied before it, so the host reads each step's decision and
 /// then issues the update. Masters and moments are always the same on all replicas. A unit that has no other
@@ -23,7 +23,7 @@ class OneBitAdam : public zero::UpdateStrategy {
   [[nodiscard]] at::Tensor gradient_squares(const at::Tensor& reduced, zero::MicroStep at) const override;
   void update_from_host(const WaitForDecision& wait) override;
   void warm_up(const std::function<void(zero::MicroStep)>& dry_run) override;
-  void continue_from(const kernels::StepState& state) override { step_ = state; }
+  void continue_from(const kernels::StepState& state) override;
   [[nodiscard]] std::vector<zero::ExtraState> extra_state() const override;
   [[nodiscard]] bool has_frozen_variance() const override {
     return exchange_of(step_.applied) != Exchange::kWarmUp;
@@ -60,7 +60,7 @@ class OneBitAdam : public zero::UpdateStrategy {
     SignAllReduce reduce;
   };
 
-  void add_group(const std::string& name, comm::Group& group);
+  void add_group(const zero::Unit& first);
   [[nodiscard]] Exchange exchange_of(std::int64_t update, bool ends_run = false) const {
     return compressed_.empty() ? Exchange::kWarmUp : schedule_.exchange(update, ends_run);
   }

@@ -37,8 +37,7 @@ class OneBitLamb : public OneBitAdam {
   // The first pass measures the step, and the second takes it.
   void apply_signs(const CompressedUnit& unit, const kernels::SignMessages& mean) override {
     const auto decay = static_cast<float>(context_.config.optimizer.weight_decay);
-    const at::Tensor norms = unit.new_sums();
-    optim::sum_by_tensor(unit.shard(), norms, [&](kernels::SumPair* of_chunks) {
+    const at::Tensor norms = unit.sum_by_tensor([&](kernels::SumPair* of_chunks) {
       unit.launch(kernels::ReadSigns{unit.view(), mean, step_.beta1, {1, decay}, of_chunks});
     });
     const at::Tensor factors = at::empty({norms.size(0)}, norms.options().dtype(at::kFloat));

@@ -15,7 +15,7 @@ class ZeroOneAdam : public OneBitAdam {
  public:
   explicit ZeroOneAdam(const zero::UpdateContext& context) : OneBitAdam(context) {
     for (const CompressedUnit& unit : compressed_)
-      drift_[&unit] = at::zeros({2, unit.unit().size()}, unit.shard().master.options());
+      drift_[&unit] = at::zeros({2, unit.unit().spec().shard_size}, unit.shard().master.options());
   }
 
   void use_local_weights() override { switch_weights(/*local=*/true); }

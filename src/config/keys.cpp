@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "config/config.h"
 #include "config/key_table.h"
 
 namespace dstrain::config {
@@ -89,6 +90,15 @@ void add_job_keys(KeyTable& t, std::string_view default_model) {
   t.honoured("time_limit_s", real(0, kMaxSeconds), "0", "Save and exit 75 after this long; 0 for no limit");
   t.honoured("resolved_for_ranks", whole(1, 1e6), "",
              "Written into config.resolved.json. On another number of ranks, the batch is split afresh");
+
+  t.section("train.diloco");
+  t.honoured("workers", whole(0, 1e6), "", "Groups of consecutive ranks that train apart; else one for each host. The section turns DiLoCo on, and 0 turns it off");
+  t.experiment("inner_steps", whole(1, kMaxSteps), "", "Steps between two exchanges of a weight; 64 unless it is given");
+  t.experiment("outer_lr", positive(100), "0.7", "The outer step's rate");
+  t.experiment("outer_momentum", fraction(), "0.6", "The outer step's Nesterov momentum");
+  t.experiment("fragments", whole(1, 1e6), "", "Parts of the model that are exchanged in turn; else 4, or inner_steps if that is less");
+  t.experiment("bits", whole(2, 32), "4", "The size of a change that is sent: 2, 4, 8, 16 or 32");
+  t.experiment("delay", whole(0, 1000), "", "Steps for which a fragment may travel; else 2, or inner_steps - 1 if that is less");
 
   t.section("matrix");
   t.honoured("axes", block(), "", "For dstrain matrix: dotted keys, each with a list of values");
@@ -274,6 +284,8 @@ void add_scheduler_keys(KeyTable& t) {
 void add_zero_keys(KeyTable& t) {
   t.section("zero_optimization");
   t.honoured("stage", whole(0, 3), "0", "1 shards the optimizer's state; 2 the gradients too; 3 the weights too");
+  t.honoured("mics_shard_size", whole(-1e6, 1e6), "0",
+             "Shard within runs of this many ranks, usually a host's, and replicate across them. 0 or less shards over all");
   t.honoured("sub_group_size", whole(0), "1e9", "Under offload, a limit on the elements that move at once. 0 is taken as the default");
   t.honoured("cpu_offload", flag(), "false", "When true, the old spelling of an offload_optimizer.device of cpu")
       .as_old_spelling();
@@ -303,8 +315,7 @@ void add_zero_keys(KeyTable& t) {
       t.no_effect(prefix + name, flag(), "Tunes DeepSpeed's stage 3");
     }
   }
-  t.no_effect("leaf_module mics_shard_size mics_hierarchical_params_gather zero_hpz_partition_size", anything(),
-              "Tunes DeepSpeed's stage 3");
+  t.no_effect("leaf_module mics_hierarchical_params_gather zero_hpz_partition_size", anything(), "Tunes DeepSpeed's stage 3");
   t.no_effect("cpu_offload_use_pin_memory", flag(), "Transfer buffers are always pinned");
   t.unsupported("zero_quantized_weights zero_quantized_nontrainable_weights zero_quantized_gradients", flag(),
                 "false", "ZeRO++ quantisation");

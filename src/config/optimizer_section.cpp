@@ -196,12 +196,19 @@ std::string_view rate_key(const Values& values, const Optimizer& optimizer) {
 std::optional<Compression> read_compression(Values& values, const Optimizer& optimizer, const Zero& zero,
                                             std::int64_t run_steps) {
   if (!is_compressed(optimizer.type)) return std::nullopt;
-  if (zero.stage > 0) {
+  const std::string_view plain = optimizer.type == Optimizer::Type::kOneBitLamb ? "Lamb" : "Adam";
+  if (zero.stage > 0 && zero.group_size == 0 && !values.is_refused(kGroupSize)) {
     values.refuse(kType,
-                  fmt::format("which needs each rank's whole momentum, but {} shards it. Set the stage to 0, "
-                              "or use the type {}.",
-                              values.cite("zero_optimization.stage"),
-                              optimizer.type == Optimizer::Type::kOneBitLamb ? "Lamb" : "Adam"));
+                  fmt::format("which exchanges signs between ranks that hold the same weights, but {} "
+                              "gives each rank others. Set {} to the ranks of a host, to shard inside "
+                              "each host and send signs between them; or set the stage to 0; or use the "
+                              "type {}.",
+                              values.cite("zero_optimization.stage"), kGroupSize, plain));
+  }
+  if (zero.optimizer.device != Offload::Device::kNone) {
+    values.refuse(kType, fmt::format("which cannot be offloaded. Remove zero_optimization.offload_optimizer "
+                                     "and offload_param, or use the type {}, which train.diloco also serves.",
+                                     plain));
   }
   const bool is_zero_one = optimizer.type == Optimizer::Type::kZeroOneAdam;
   const std::string_view freeze =

@@ -24,19 +24,22 @@ Resolution resolve(const Inputs& inputs, Report& report) {
   Config config;
   const Choice choice = choose_model(values, *inputs.catalog, config.model);
   config.batch = read_batch(values, inputs.ranks, facts.micro_batch, inputs.earlier);
+  const std::optional<std::int64_t> ranks = inputs.ranks ? inputs.ranks : implied_ranks(values, config.batch);
   if (choice.family != nullptr) {
     read_model_options(values, *inputs.catalog,
                        {.family = choice.family,
                         .weights = facts.weights ? &*facts.weights : nullptr,
                         .earlier_config = inputs.earlier ? &inputs.earlier->config : nullptr,
                         .is_launched = facts.training_samples.has_value(),
-                        .ranks = inputs.ranks ? inputs.ranks : implied_ranks(values, config.batch)},
+                        .ranks = ranks},
                        config.model);
   }
   config.data = read_data(values, config.model, choice.task, !facts.weights_lack_tokenizer);
   config.train = read_train(values, config.batch, facts.training_samples);
   read_model_choice(values, choice.task, config);
   config.zero = read_zero(values);
+  config.diloco = read_diloco(values, config, ranks, inputs.hosts);
+  config.zero.group_size = read_group_size(values, config, ranks);
   config.recomputes = read_recomputes(values);
   config.precision = read_precision(values, config.zero, inputs.earlier);
   config.optimizer = read_optimizer(values);

@@ -7,6 +7,7 @@
 namespace dstrain::config {
 
 constexpr std::string_view kWrittenFor = "train.resolved_for_ranks";
+constexpr std::string_view kGroupSize = "zero_optimization.mics_shard_size";
 constexpr std::string_view kWarmupSteps = "scheduler.params.warmup_num_steps";
 
 /// What a run that is being continued began with.
@@ -44,6 +45,12 @@ std::vector<std::int64_t> divisors(std::int64_t number);
 
 /// The stage, and what is offloaded. Offload that the stage does not have is dropped, with a warning.
 Zero read_zero(Values& values);
+
+// These two divide the ranks, if those are known. They need the batch, the model and the stage of `config`,
+// and the second its workers too.
+std::optional<Diloco> read_diloco(Values& values, const Config& config, std::optional<std::int64_t> ranks,
+                                  std::int64_t hosts);
+std::int64_t read_group_size(Values& values, const Config& config, std::optional<std::int64_t> ranks);
 
 bool read_recomputes(Values& values);
 
@@ -96,6 +103,7 @@ struct Inputs {
   Validated user;
   const Catalog* catalog = nullptr;
   std::optional<std::int64_t> ranks;
+  std::int64_t hosts = 1;
   LaunchFacts facts;
   std::optional<EarlierRun> earlier;  ///< Read from `facts.earlier_config`.
   /// Those from before launch, which stand for the run whatever is learnt later.

@@ -168,7 +168,9 @@ Settings::Settings(const Request& request, const Catalog& catalog) : state_(std:
   Report report;
   Validated user =
       validate(load_layers(request.files, request.overrides, report), catalog.keys(), request.strict, report);
-  state_->update({.user = std::move(user), .catalog = &catalog, .ranks = request.ranks}, std::move(report));
+  state_->update(
+      {.user = std::move(user), .catalog = &catalog, .ranks = request.ranks, .hosts = request.hosts},
+      std::move(report));
   refuse_oversized(state_->tree(), /*is_final=*/is_given(kWrittenFor));
 }
 

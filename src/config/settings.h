@@ -20,7 +20,8 @@ struct Request {
   std::vector<std::string> overrides;  ///< Each --set, "dotted.key=value", applied in order after the files.
   /// The ranks that will train. Without it: the count that the batch triple implies, else 1.
   std::optional<std::int64_t> ranks;
-  bool strict = false;  ///< Every unknown key is an error.
+  std::int64_t hosts = 1;  ///< That they are on.
+  bool strict = false;     ///< Every unknown key is an error.
 };
 
 /// What a launch finds out that the config alone does not say.

@@ -73,7 +73,8 @@ Engine::Engine(const config::Config& config, models::Model& model, const tasks::
 void Engine::prepare_training(FaultInjector& faults) {
   faults_ = &faults;
   units_.prepare_training(optim::Optimizer(config_->optimizer).moment_count(), control_.state());
-  update_ = choose_update({*config_, units_, control_.state(), *device_});
+  if (config_->diloco) link_ = std::make_unique<comm::WorkerLink>(*device_, *config_);
+  update_ = choose_update({*config_, units_, control_.state(), *device_, link_.get()});
 }
 
 void Engine::set_state(const kernels::StepState& state) {
@@ -86,7 +87,7 @@ IssuedStep Engine::step(const tasks::StepPlan& plan, const fp16::ControlFlags& c
   faults_->before_step(plan.step);
   monitor::nvtx::push("step");
   phases_ = PhaseTimer(*device_, config_->monitors.wall_clock_breakdown);
-  const std::int64_t sent_before = graphs_.bytes_sent();
+  const std::int64_t sent_before = bytes_sent();
 
   control_.set_control_flags(control_flags);
   update_->use_local_weights();
@@ -97,6 +98,9 @@ IssuedStep Engine::step(const tasks::StepPlan& plan, const fp16::ControlFlags& c
     captures_ && !faults_->forbids_replay() ? graphs_.replay(pass, at) : train_micro_batch(pass, at);
   }
   const fp16::StepResult result = control_.fetch_result();
+  std::optional<WorkerResults> of_workers;
+  if (link_ && link_->workers() > 1)
+    of_workers.emplace(*link_, result, plan.worker_labels, /*with_stats=*/model_->routing != nullptr);
   update_->update_from_host([&] {
     device_->mark()->wait();
     phases_.begin(kUpdate);
@@ -106,8 +110,12 @@ IssuedStep Engine::step(const tasks::StepPlan& plan, const fp16::ControlFlags& c
   phases_.end();
   monitor::nvtx::pop();
   faults_->after_step(plan.step, units_);
-  return {result, device_->mark(), graphs_.bytes_sent() - sent_before,
-          std::exchange(phases_, PhaseTimer(*device_, /*timed=*/false))};
+  return {result, device_->mark(), bytes_sent() - sent_before,
+          std::exchange(phases_, PhaseTimer(*device_, /*timed=*/false)), std::move(of_workers)};
+}
+
+std::int64_t Engine::bytes_sent() const {
+  return graphs_.bytes_sent() + (link_ ? link_->bytes_submitted() : 0);
 }
 
 // This is what a graph holds. The last micro-batch also checks for overflow, clips and updates.
@@ -226,8 +234,8 @@ Pass Engine::upload(const tasks::MicroBatch& batch, const tasks::StepPlan& plan)
   const std::int64_t count = kHeaderSize + task_->input_size(batch.shape);
   const at::Tensor staging = at::empty({count}, at::dtype(at::kInt).pinned_memory(input_buffer_.is_cuda()));
   const std::span values(data_of<std::int32_t>(staging), count);
-  values[0] = reciprocal_bits(plan.labels);
-  values[1] = reciprocal_bits(plan.tokens);
+  values[0] = reciprocal_bits(plan.worker_labels);
+  values[1] = reciprocal_bits(plan.worker_tokens);
   task_->write_inputs(batch, values.subspan(kHeaderSize));
   input_buffer_.narrow(0, 0, count).copy_(staging, /*non_blocking=*/true);
   return make_pass(batch.shape, input_buffer_.slice(0, kHeaderSize), resident_data_.at(batch.split));

@@ -3,10 +3,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "engine/fault_injector.h"
 #include "engine/graph_cache.h"
 #include "engine/phase_timer.h"
+#include "engine/worker_results.h"
 #include "fp16/step_control.h"
 #include "tasks/batching.h"
 #include "tuning/tuner.h"
@@ -16,10 +18,17 @@ namespace dstrain::engine {
 
 /// A step that has been issued, and that the device may still be working on.
 struct IssuedStep {
-  fp16::StepResult result;  ///< To be read once `done` is reached.
+  fp16::StepResult result;  ///< To be read after `wait`.
   std::unique_ptr<comm::Marker> done;
   std::int64_t comm_bytes = 0;
   PhaseTimer phases;
+  std::optional<WorkerResults> of_workers;  ///< If DiLoCo has several.
+
+  /// Blocks until `result` is the whole run's. Returns each worker's state, if there are several.
+  std::vector<kernels::StepState> wait() {
+    done->wait();
+    return of_workers ? of_workers->combine_into(result) : std::vector<kernels::StepState>();
+  }
 };
 
 /// Is called with each tensor that passes between blocks, and each parameter's gradient, as soon as it is
@@ -47,8 +56,8 @@ class Engine {
   /// If CUDA graphs are on, runs a dummy step that changes nothing, times its variants, and captures the
   /// largest shape.
   void warm_up();
-  /// Sets the counters and the loss scale that training starts from. Call it after `warm_up`, before the
-  /// first step.
+  /// Sets the counters and the loss scale that this rank's worker starts from. Call it after `warm_up`,
+  /// before the first step.
   void set_state(const kernels::StepState& state);
 
   /// Forward, backward, reduction and update for one global batch. On a GPU it returns without waiting for
@@ -91,6 +100,7 @@ class Engine {
   params::Pass upload(const tasks::MicroBatch& batch, const tasks::StepPlan& plan = {});
   [[nodiscard]] params::Pass make_pass(const params::BatchShape& shape, const at::Tensor& inputs,
                                        const at::Tensor& data);
+  [[nodiscard]] std::int64_t bytes_sent() const;
   void capture_largest_shape();
   void release_activations();
 
@@ -103,6 +113,7 @@ class Engine {
   bool captures_;
   zero::Units units_;
   fp16::StepControl control_;
+  std::unique_ptr<comm::WorkerLink> link_;  ///< Only under DiLoCo.
   std::unique_ptr<zero::UpdateStrategy> update_;
   PhaseTimer phases_;        ///< Of the step being issued.
   at::Tensor input_buffer_;  ///< int32, at a fixed address for the graphs: a header, then the task's inputs.

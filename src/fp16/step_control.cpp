@@ -12,7 +12,7 @@ constexpr std::int64_t kTotals = sizeof(StepTotals) / sizeof(double);
 StepControl::StepControl(const config::Config& config, std::int64_t step_stat_count, comm::Device& device)
     : rules_{config.precision.loss_scale, config.schedule, config.optimizer, config.gradient_clipping},
       device_(&device),
-      communicates_(device.groups().world().size() > 1 || config.debug.force_collectives) {
+      communicates_(device.groups().worker().size() > 1 || config.debug.force_collectives) {
   const at::TensorOptions floats = at::dtype(at::kFloat).device(device.torch_device());
   state_ = at::empty({sizeof(StepState)}, floats.dtype(at::kByte));
   totals_ = at::zeros({kTotals + step_stat_count}, floats.dtype(at::kDouble));
@@ -57,7 +57,7 @@ void StepControl::plan_update(const at::Tensor& gradient_squares) {
                                         static_cast<int>(gradient_squares.numel()), totals});
   if (communicates_) {
     totals_.slice(0, kTotals).copy_(step_stats_);
-    device_->submit([group = &device_->groups().world(), flat = totals_] { group->all_reduce(flat); });
+    device_->submit([group = &device_->groups().worker(), flat = totals_] { group->all_reduce(flat); });
     device_->join();
     step_stats_.copy_(totals_.slice(0, kTotals));
   }

@@ -49,7 +49,7 @@ class StepControl {
   at::Tensor record_loss(const at::Tensor& losses, const float* weight, bool first_of_step);
 
   /// Decides overflow, clipping and the learning rate, from this rank's shares of the squared gradient norm.
-  /// Collective.
+  /// Collective within a worker: each of DiLoCo's decides for itself.
   void plan_update(const at::Tensor& gradient_squares);
 
   /// Starts copying the result to the host. Read it once the main stream has got this far.

@@ -108,12 +108,19 @@ void Job::refuse_disagreement(const comm::World& world) const {
   const config::Config& c = config();
   const std::string own = fmt::format(
       "batch {} x {}, stage {}, ep_size {}, {} sent as {}, {} steps, evaluation of {} every {}, seed {}, "
-      "rate {}, {} parameters, data {:016x} and {:016x}, {} every {} steps, stop after {}{}",
+      "rate {}, {} parameters, data {:016x} and {:016x}, {} every {} steps, stop after {}{}{}{}",
       c.batch.micro, c.batch.accumulation, c.zero.stage, c.model.moe.ep_size, name_of(c.precision.parameters),
       name_of(c.precision.communication), c.train.steps, c.train.eval_batch_size, c.train.eval_every,
       c.train.seed, c.schedule.max_lr, parameter_count(), task_->fingerprint(tasks::Split::kTrain),
       task_->fingerprint(tasks::Split::kEval), may_save(c) ? "saved" : "not saved", c.checkpoints.every_steps,
-      c.train.stop_after_step, c.train.overwrite ? ", overwriting" : "");
+      c.train.stop_after_step, c.train.overwrite ? ", overwriting" : "",
+      c.zero.group_size > 0 ? fmt::format(", sharded in groups of {}", c.zero.group_size) : "",
+      c.diloco
+          ? fmt::format(", {} workers with {} fragments of {} bits every {} steps, {} late, outer rate {} "
+                        "and momentum {}",
+                        c.diloco->workers, c.diloco->fragments, c.diloco->bits, c.diloco->inner_steps,
+                        c.diloco->delay, c.diloco->outer_lr, c.diloco->outer_momentum)
+          : "");
   const std::vector<std::string> jobs = world.all_gather(own);
   const auto other = std::ranges::find_if(jobs, [&](const std::string& job) { return job != jobs.front(); });
   if (other == jobs.end()) return;

@@ -1,5 +1,8 @@
 #include "job/trained_model.h"
 
+#include <limits>
+#include <numeric>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/hub_cache.h"
@@ -177,6 +180,16 @@ void name_unread_training_data(config::Request& request) {
   }
 }
 
+/// Using a model needs no workers, and any number of ranks will do for it.
+void fit_layout_to(const comm::World& world, config::Request& request) {
+  constexpr std::string_view kGroupSize = "zero_optimization.mics_shard_size";
+  const config::Node given = layers_of(request);
+  if (given.find_path("train.diloco") != nullptr) request.overrides.emplace_back("train.diloco=null");
+  const config::Node* size = given.find_path(kGroupSize);
+  if (size == nullptr || size->number < 1 || size->number > std::numeric_limits<int>::max()) return;
+  request.overrides.push_back(fmt::format("{}={}", kGroupSize, std::gcd(size->integer(), world.size())));
+}
+
 }  // namespace
 
 config::Request with_trained_model(const comm::World& world, config::Request request,
@@ -192,6 +205,7 @@ config::Request with_trained_model(const comm::World& world, config::Request req
   }
   world.together([&] { model ? use_model(request, *model, named.has_value()) : use_pretrained(request); });
   name_unread_training_data(request);
+  fit_layout_to(world, request);
   return request;
 }
 

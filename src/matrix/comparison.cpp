@@ -49,7 +49,7 @@ Config without_layout(Config config) {
   config.batch = {.global = config.batch.global};
   config.precision.accumulation = config.precision.communication = config.precision.parameters;
   config.steps_per_print = 0;
-  config.zero = {};
+  config.zero = {.group_size = config.compression ? config.zero.group_size : 0};  // Signs cross the groups.
   config.recomputes = false;
   config.model.moe.ep_size = 1;
   config.data.cache_dir.clear();

@@ -60,6 +60,7 @@ std::string to_json(const StepRecord& record) {
     object["reduce_ms"] = to_microsecond(record.breakdown->reduce_ms);
     object["update_ms"] = to_microsecond(record.breakdown->update_ms);
   }
+  if (!record.skipping_workers.empty()) object["skipping_workers"] = record.skipping_workers;
   if (!record.sample_numbers.empty()) object["sample_numbers"] = record.sample_numbers;
   if (record.routing) {
     object["aux_loss"] = shortest(record.routing->aux_loss);

@@ -28,6 +28,8 @@ struct StepRecord {
   float lr = 0;
   float loss_scale = 1;
   bool skipped = false;
+  std::vector<std::int64_t>
+      skipping_workers;      ///< Those of DiLoCo's that skipped a step which others applied.
   std::int64_t samples = 0;  ///< So far.
   std::int64_t tokens = 0;   ///< So far, without padding.
   double step_ms = 0;

@@ -138,9 +138,11 @@ std::int64_t& part_for(const zero::Buffer& buffer, Estimate& estimate) {
 std::int64_t mpi_receive_buffers(const zero::Schedule& schedule) {
   std::map<comm::RankGroup, std::int64_t> by_group;
   for (const UnitSpec& unit : schedule.units) {
-    if (sends_gradients(unit))
-      by_group[unit.replicas] =
-          std::max(by_group[unit.replicas], unit.size * bytes_of(unit.policy.communication_type));
+    if (!sends_gradients(unit)) continue;
+    const std::int64_t width = bytes_of(unit.policy.communication_type);
+    if (unit.policy.shards) by_group[unit.sharding] = std::max(by_group[unit.sharding], unit.size * width);
+    if (unit.policy.has_replicas)
+      by_group[unit.replicas] = std::max(by_group[unit.replicas], unit.shard_size * width);
   }
   std::int64_t total = 0;
   for (const auto& [group, bytes] : by_group) total += bytes;
@@ -149,8 +151,9 @@ std::int64_t mpi_receive_buffers(const zero::Schedule& schedule) {
 
 /// The fp32 values that a compressed optimizer carries for a unit: two errors, and 0/1 Adam's local updates.
 std::int64_t compression_state(const config::Config& config, const UnitSpec& unit) {
-  if (!config.compression || !sends_gradients(unit)) return 0;
-  return unit.size + unit.size / unit.replicas.size() + (unit.policy.takes_local_steps ? 2 * unit.size : 0);
+  if (!config.compression || !unit.set->trains() || !unit.policy.has_replicas) return 0;
+  const std::int64_t shard = unit.shard_size;
+  return shard + shard / unit.replicas.size() + (unit.policy.takes_local_steps ? 2 * shard : 0);
 }
 
 /// Adds what some optimizers keep besides moments. LAMB's two norms for each tensor are too few to count.
@@ -159,7 +162,7 @@ void add_optimizer_extras(const PlannedJob& job, Estimate& estimate) {
   for (const UnitSpec& unit : job.schedule.units) {
     if (unit.set->trains()) largest = std::max(largest, unit.size);
     if (compression_state(job.config, unit) == 0) continue;
-    const std::int64_t preconditioner = unit.size * bytes_of(DType::kBFloat16);
+    const std::int64_t preconditioner = unit.shard_size * bytes_of(DType::kBFloat16);
     estimate.optimizer += compression_state(job.config, unit) * kFloat + preconditioner;
     estimate.buffers += 2 * sign_bytes(unit);
   }
@@ -186,7 +189,8 @@ void add_saving(const PlannedJob& job, int moments, Estimate& estimate) {
   std::int64_t values = 0;
   for (const UnitSpec& unit : job.schedule.units) {
     if (unit.set->gather_only) continue;
-    values += unit.size / unit.replicas.size() * (1 + (unit.set->trains() ? moments : 0)) +
+    values += unit.shard_size / unit.replicas.size() *
+                  (1 + (unit.set->trains() ? moments : 0) + unit.outer_array_count) +
               compression_state(job.config, unit);
   }
   if (may_save(job.config)) {
@@ -213,7 +217,7 @@ PlannedJob::PlannedJob(const config::Config& layout, const Workload& work)
 
 std::int64_t sign_bytes(const UnitSpec& unit) {
   const std::int64_t ranks = unit.replicas.size();
-  return ranks * kernels::SignMessages{.part_size = unit.size / ranks}.message_bytes();
+  return ranks * kernels::SignMessages{.part_size = unit.shard_size / ranks}.message_bytes();
 }
 
 std::vector<const params::TensorSpec*> trained_matrices(const UnitSpec& unit) {

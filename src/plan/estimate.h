@@ -46,7 +46,7 @@ struct PlannedJob {
 };
 
 inline bool sends_gradients(const zero::UnitSpec& unit) {
-  return unit.set->trains() && unit.policy.communicates;
+  return unit.set->trains() && unit.policy.communicates();
 }
 /// The bytes of a whole unit as signs and scales.
 std::int64_t sign_bytes(const zero::UnitSpec& unit);

@@ -22,6 +22,7 @@ class Timeline {
       : job_(job), times_(times), network_(network), slot_free_at_(job.schedule.slots.size()) {}
 
   StepCost micro_batch(zero::MicroStep at) {
+    at_ = at;
     const zero::Schedule& schedule = job_.schedule;
     for (std::size_t block = 0; block < job_.blocks.size(); ++block) {
       issue(schedule.before_forward(block, /*after_update=*/at.first));
@@ -39,8 +40,8 @@ class Timeline {
   StepCost update(Exchange exchange) {
     const bool whole = compress::sends_whole_gradients(exchange);
     if (!whole)
-      await({Collective::kAllReduce, job_.mesh.world(), kernels::kSketchWidth * bytes_of(DType::kBFloat16)});
-    await({Collective::kAllReduce, job_.mesh.world(),
+      await({Collective::kAllReduce, job_.mesh.worker(), kernels::kSketchWidth * bytes_of(DType::kBFloat16)});
+    await({Collective::kAllReduce, job_.mesh.worker(),
            std::int64_t{sizeof(kernels::StepTotals)} + kDouble * job_.workload.model->step_stat_count});
     const bool sends_signs = !whole && exchange != Exchange::kNothing;
     sends_signs ? exchange_signs() : exchange_between_passes();
@@ -66,9 +67,9 @@ class Timeline {
         main_ = std::max(main_, slot_free_at_[unit.weight_slot]);
       if (action.kind == Action::Kind::kBeginGradient)
         main_ = std::max(main_, slot_free_at_[unit.gradient_slot]);
-      if (const std::optional<zero::Transfer> transfer = job_.schedule.transfer_of(action))
+      for (const zero::Transfer& transfer : job_.schedule.transfers_of(action, at_))
         slot_free_at_[action.kind == Action::Kind::kGather ? unit.weight_slot : unit.gradient_slot] =
-            submit(*transfer);
+            submit(transfer);
     }
   }
 
@@ -130,17 +131,17 @@ class Timeline {
       for (const params::Param& param : unit.set->params) tensors += std::ssize(param.tensors);
       shards = shards || unit.policy.shards;
       if (scope == Scope::kWholeMatrices && !trained_matrices(unit).empty())
-        await({Collective::kAllGather, unit.replicas, unit.size * bytes_of(DType::kFloat32)});
+        await({Collective::kAllGather, unit.group(), unit.size * bytes_of(DType::kFloat32)});
     }
     if (scope == Scope::kTensorNorms && shards)
-      await({Collective::kAllReduce, job_.mesh.world(), tensors * 2 * kDouble});
+      await({Collective::kAllReduce, job_.mesh.holders_of_dense().sharding, tensors * 2 * kDouble});
   }
 
   /// Runs one `compress::SignAllReduce` for each group of replicas.
   void exchange_signs() {
     std::map<comm::RankGroup, std::int64_t> messages;
     for (const zero::UnitSpec& unit : job_.schedule.units) {
-      if (sends_gradients(unit)) messages[unit.replicas] += sign_bytes(unit);
+      if (unit.set->trains() && unit.policy.has_replicas) messages[unit.replicas] += sign_bytes(unit);
     }
     for (const auto& [group, bytes] : messages) {
       await({Collective::kAllToAll, group, bytes});
@@ -151,6 +152,7 @@ class Timeline {
   const PlannedJob& job_;
   const ComputeTimes& times_;
   const Network& network_;
+  zero::MicroStep at_;
   std::vector<double> slot_free_at_;
   double main_ = 0;
   double side_ = 0;

@@ -34,18 +34,29 @@ Batcher::Batcher(const config::Config& config, const Task& task, Layout layout)
           kernels::divide_up(task.sample_count(Split::kEval), batching_.ragged ? layout.ranks : 1), 1,
           config.train.eval_batch_size)) {}
 
-std::vector<std::int64_t> Batcher::samples_of(std::int64_t step) const {
-  return data::SampleOrder(task_->sample_count(Split::kTrain), config_->train.seed, config_->batch.global)
-      .samples_of_step(step - 1);
-}
-
 StepPlan Batcher::training_step(std::int64_t step) const {
-  StepPlan plan{.step = step, .samples = samples_of(step)};
-  plan.micro_batches = assign(Split::kTrain, plan.samples, config_->batch.accumulation, config_->batch.micro);
-  for (MicroBatch& batch : plan.micro_batches) batch.step = step;
-  for (const std::int64_t sample : plan.samples) {
-    plan.tokens += task_->token_count(Split::kTrain, sample);
-    plan.labels += task_->label_count(sample);
+  const data::SampleOrder order(task_->sample_count(Split::kTrain), config_->train.seed,
+                                config_->batch.global);
+  StepPlan plan{.step = step, .samples = order.samples_of_step(step - 1)};
+  const int workers = config_->diloco ? static_cast<int>(config_->diloco->workers) : 1;
+  const int ranks = layout_.ranks / workers;
+  const std::int64_t first = std::ssize(plan.samples) * (layout_.rank / ranks) / workers;
+  const std::int64_t end = std::ssize(plan.samples) * (layout_.rank / ranks + 1) / workers;
+  plan.micro_batches = assign(Split::kTrain, std::span(plan.samples).subspan(first, end - first),
+                              {layout_.rank % ranks, ranks, layout_.buckets}, config_->batch.accumulation,
+                              config_->batch.micro);
+  for (MicroBatch& batch : plan.micro_batches) {
+    batch.step = step;
+    for (Sample& sample : batch.samples) sample.place += static_cast<std::int32_t>(first);
+  }
+  for (std::int64_t place = 0; place < std::ssize(plan.samples); ++place) {
+    const std::int64_t tokens = task_->token_count(Split::kTrain, plan.samples[place]);
+    const std::int64_t labels = task_->label_count(plan.samples[place]);
+    plan.tokens += tokens;
+    plan.labels += labels;
+    if (place < first || place >= end) continue;
+    plan.worker_tokens += tokens;
+    plan.worker_labels += labels;
   }
   return plan;
 }
@@ -57,8 +68,7 @@ params::BatchShape Batcher::largest_training_shape() const {
       std::min(config_->train.steps, kernels::divide_up(kSamplesToSurvey, config_->batch.global));
   params::BatchShape largest;
   for (std::int64_t step = 1; step <= steps; ++step) {
-    for (const MicroBatch& batch :
-         assign(Split::kTrain, samples_of(step), config_->batch.accumulation, config_->batch.micro)) {
+    for (const MicroBatch& batch : training_step(step).micro_batches) {
       if (batch.shape.rows > largest.rows) largest = batch.shape;
     }
   }
@@ -73,7 +83,7 @@ MicroBatch Batcher::evaluation_pass(std::int64_t index) const {
   const std::int64_t stride = eval_capacity_ * layout_.ranks;
   std::vector<std::int64_t> samples(std::min(stride, task_->sample_count(Split::kEval) - index * stride));
   std::iota(samples.begin(), samples.end(), index * stride);
-  return assign(Split::kEval, samples, 1, eval_capacity_).front();
+  return assign(Split::kEval, samples, layout_, 1, eval_capacity_).front();
 }
 
 std::int64_t Batcher::input_capacity() const {
@@ -83,23 +93,23 @@ std::int64_t Batcher::input_capacity() const {
   return std::max(size_for(config_->batch.micro), size_for(eval_capacity_));
 }
 
-std::vector<MicroBatch> Batcher::assign(Split split, std::span<const std::int64_t> samples,
+std::vector<MicroBatch> Batcher::assign(Split split, std::span<const std::int64_t> samples, Layout among,
                                         std::int64_t passes, std::int64_t capacity) const {
   std::vector<std::int32_t> lengths(samples.size());
   std::ranges::transform(samples, lengths.begin(), [&](std::int64_t sample) {
     return batching_.ragged ? task_->token_count(split, sample) : static_cast<std::int32_t>(batching_.length);
   });
-  const Bins bins = batching_.ragged ? data::deal_by_length(lengths, passes * layout_.ranks, capacity)
-                                     : assign_in_order(std::ssize(samples), passes * layout_.ranks, capacity);
+  const Bins bins = batching_.ragged ? data::deal_by_length(lengths, passes * among.ranks, capacity)
+                                     : assign_in_order(std::ssize(samples), passes * among.ranks, capacity);
 
   std::vector<MicroBatch> batches(passes, {.split = split});
   for (std::int64_t pass = 0; pass < passes; ++pass) {
-    const auto bin_of = [&](int rank) -> const auto& { return bins[pass * layout_.ranks + rank]; };
+    const auto bin_of = [&](int rank) -> const auto& { return bins[pass * among.ranks + rank]; };
     const bool counts_labels = batching_.counts_labels && split == Split::kTrain;
     std::int64_t most_tokens = 0;
     std::int64_t most_labels = 0;
-    for (int rank = 0; rank < layout_.ranks; ++rank) {
-      if (rank != layout_.rank && !layout_.buckets) continue;
+    for (int rank = 0; rank < among.ranks; ++rank) {
+      if (rank != among.rank && !among.buckets) continue;
       std::int64_t tokens = 0;
       std::int64_t labels = 0;
       for (const std::int64_t place : bin_of(rank)) {
@@ -110,8 +120,8 @@ std::vector<MicroBatch> Batcher::assign(Split split, std::span<const std::int64_
       most_tokens = std::max(most_tokens, tokens);
     }
     batches[pass].shape = shape_for(most_tokens, capacity);
-    if (counts_labels) fit_label_rows(batches[pass].shape, most_labels, layout_.buckets);
-    for (const std::int64_t place : bin_of(layout_.rank)) {
+    if (counts_labels) fit_label_rows(batches[pass].shape, most_labels, among.buckets);
+    for (const std::int64_t place : bin_of(among.rank)) {
       batches[pass].samples.push_back({samples[place], static_cast<std::int32_t>(place)});
     }
   }

@@ -17,10 +17,14 @@ struct StepPlan {
   std::vector<std::int64_t> samples;
   std::int64_t tokens = 0;
   std::int64_t labels = 0;
+  // Of this worker's share of it, which is all of it without DiLoCo.
+  std::int64_t worker_tokens = 0;
+  std::int64_t worker_labels = 0;
 };
 
 /// Divides each global batch among ranks and micro-batches, as the task's `Batching` asks. Every rank
-/// computes the whole assignment, so they agree without a message.
+/// computes the whole assignment, so they agree without a message. DiLoCo's workers get consecutive runs of
+/// the batch, whatever their own layout.
 class Batcher {
  public:
   struct Layout {
@@ -43,9 +47,10 @@ class Batcher {
   [[nodiscard]] std::int64_t input_capacity() const;
 
  private:
-  [[nodiscard]] std::vector<std::int64_t> samples_of(std::int64_t step) const;
+  /// This rank's passes over `samples`, which the ranks of `among` share.
   [[nodiscard]] std::vector<MicroBatch> assign(Split split, std::span<const std::int64_t> samples,
-                                               std::int64_t passes, std::int64_t capacity) const;
+                                               Layout among, std::int64_t passes,
+                                               std::int64_t capacity) const;
   [[nodiscard]] params::BatchShape shape_for(std::int64_t rows, std::int64_t capacity) const;
 
   const config::Config* config_;

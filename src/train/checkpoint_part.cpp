@@ -1,6 +1,7 @@
 #include "train/checkpoint_part.h"
 
 #include <algorithm>
+#include <map>
 #include <sstream>
 
 #include "comm/tensors.h"
@@ -9,19 +10,34 @@
 namespace dstrain::train {
 namespace {
 
-/// The manifest's entry for a tensor: which parts hold it. `whole` counts through the buffers of the
-/// expert-parallel ranks, concatenated. Ranks r and r + ep_size hold the same experts.
-checkpoint::SavedTensor describe(const params::Segment& whole, const zero::Unit& unit, std::int64_t ranks) {
-  const std::int64_t holdings = ranks / unit.partition().group_size();
-  const std::int64_t each = unit.size() / unit.partition().group_size();
+/// The manifest's entry for a tensor: which parts hold it, from `first_part` on, in slices of `each`
+/// elements. `whole` counts through the buffers of the expert-parallel ranks, concatenated. Ranks r and r +
+/// `holdings` hold the same experts.
+checkpoint::SavedTensor describe(const params::Segment& whole, const zero::Unit& unit,
+                                 std::int64_t first_part, std::int64_t each, std::int64_t holdings) {
   const std::int64_t offset = whole.offset % unit.size();
   return {.name = whole.tensor->name,
           .shape = whole.tensor->shape,
           .has_moments = unit.trains() && !whole.tensor->frozen,
-          .cut = {.first_part = offset / each * holdings + whole.offset / unit.size(),
+          .cut = {.first_part = first_part + offset / each * holdings + whole.offset / unit.size(),
                   .part_step = holdings,
                   .head = std::min(whole.count, each - offset % each),
                   .each = each}};
+}
+
+/// The names of what `worker` saves of a unit, by their numbers in `Unit::read`. What all of DiLoCo's workers
+/// share is the first one's to save.
+std::map<std::size_t, std::string> arrays_saved_by(std::int64_t worker, const zero::Unit& unit,
+                                                   const config::Config& config) {
+  std::map<std::size_t, std::string> arrays;
+  if (worker == 0) arrays[0] = "";
+  if (!unit.trains()) return arrays;
+  std::size_t number = 0;
+  for (const std::string& name : optim::Optimizer(config.optimizer).moment_names()) arrays[++number] = name;
+  const std::size_t outer_momentum = number + 1 + zero::kOuterMomentum;
+  for (const std::string& name : zero::outer_array_names(config)) arrays[++number] = name;
+  if (worker > 0) arrays.erase(outer_momentum);
+  return arrays;
 }
 
 }  // namespace
@@ -40,37 +56,50 @@ CheckpointPart::CheckpointPart(const comm::World& world, const job::Job& job, en
       manifest_{.data_fingerprint = job.task().fingerprint(tasks::Split::kTrain),
                 .ranks = world.size(),
                 .ep_size = device.groups().expert_parallel().size(),
+                .group_size = job.config().zero.group_size,
                 .optimizer = optimizer_family(job.config().optimizer.type),
                 .moments = optim::Optimizer(job.config().optimizer).moment_names()} {
-  for (zero::Unit* unit : engine.units().checkpointed()) add_unit(*unit, world.rank());
+  for (std::int64_t number = 0; zero::Unit* unit : engine.units().checkpointed())
+    add_unit(*unit, number++, job.config(), world.rank());
   add_extra_state(world, engine);
   // The memory is pinned at start-up, since that takes seconds and may fail.
   if (takes_snapshot)
     world.together([&] { copy_ = device.host_memory(count_, DType::kFloat32, /*pinned=*/true); });
 }
 
-void CheckpointPart::add_unit(zero::Unit& unit, int rank) {
+// Under hybrid sharding the groups take turns to write a unit, so that all hosts share the work. Parts are
+// counted within a worker.
+void CheckpointPart::add_unit(zero::Unit& unit, std::int64_t number, const config::Config& config, int rank) {
+  const comm::Mesh& mesh = device_->groups().mesh();
+  const std::int64_t part = mesh.worker().index_of(rank);
+  const zero::CheckpointSlice share(unit);
+  const std::int64_t holdings = unit.spec().experts_held > 0 ? manifest_.ep_size : 1;
+  const std::int64_t writers = unit.size() / share.size() * holdings;
+  const std::int64_t first_part = number % share.copies() * writers;
+
   const std::size_t first = manifest_.tensors.size();
   const std::vector<params::Segment> wholes = unit.layout().segments_of_all_holdings();
   manifest_.tensors.resize(first + wholes.size());
   const std::span<checkpoint::SavedTensor> tensors = std::span(manifest_.tensors).subspan(first);
-  for (const params::Segment& whole : wholes) tensors[whole.number] = describe(whole, unit, manifest_.ranks);
-  const zero::CheckpointSlice share(unit);
+  for (const params::Segment& whole : wholes)
+    tensors[whole.number] = describe(whole, unit, first_part, share.size(), holdings);
+  if (part < first_part || part >= first_part + writers) return;
+
   // Checks that this rank writes exactly what the manifest says of it, rather than leave a resume to find
   // out.
-  const auto is_here = [&](const checkpoint::SavedTensor& saved) { return saved.slice_in(rank).has_value(); };
+  const auto is_here = [&](const checkpoint::SavedTensor& saved) { return saved.slice_in(part).has_value(); };
   DS_ASSERT(std::ranges::count_if(tensors, is_here) == std::ssize(share.segments()));
-  for (std::size_t array = 0; array <= (unit.trains() ? manifest_.moments.size() : 0); ++array) {
-    sources_.emplace_back([share, array](const Sink& sink) {
-      share.visit(array, [&](const params::Segment& /*segment*/, const at::Tensor& values) { sink(values); });
+  const std::int64_t worker = mesh.across_workers().index_of(rank);
+  for (const auto& [array, name] : arrays_saved_by(worker, unit, config)) {
+    sources_.emplace_back([share, which = array](const Sink& sink) {
+      share.visit(which, [&](const params::Segment& /*segment*/, const at::Tensor& values) { sink(values); });
     });
     for (const params::Segment& segment : share.segments()) {
       const checkpoint::SavedTensor& saved = tensors[segment.number];
-      const checkpoint::Slice slice{rank, segment.first_element, segment.count};
-      DS_ASSERT(saved.slice_in(rank) == slice);
+      const checkpoint::Slice slice{part, segment.first_element, segment.count};
+      DS_ASSERT(saved.slice_in(part) == slice);
       if (array > 0 && !saved.has_moments) continue;
-      entries_.push_back({checkpoint::key_of(array == 0 ? "" : manifest_.moments[array - 1], saved.name),
-                          saved.shape_of(slice)});
+      entries_.push_back({checkpoint::key_of(name, saved.name, worker), saved.shape_of(slice)});
       count_ += segment.count;
     }
   }

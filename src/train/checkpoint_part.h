@@ -32,7 +32,7 @@ class CheckpointPart {
  private:
   using Sink = std::function<void(const at::Tensor& values)>;
 
-  void add_unit(zero::Unit& unit, int rank);
+  void add_unit(zero::Unit& unit, std::int64_t number, const config::Config& config, int rank);
   void add_extra_state(const comm::World& world, const engine::Engine& engine);
 
   comm::Device* device_;

@@ -69,6 +69,9 @@ void Recorder::record_step(engine::IssuedStep& issued, monitor::StepRecord& step
   if (monitors_) monitors_->record(step);
   if (profiler_) profile_flops(step);
   if (step.skipped) report_skip(step);
+  for (const std::int64_t worker : step.skipping_workers)
+    log::info("step {} skipped by worker {} alone: its loss or its gradient is not finite", step.step,
+              worker);
   progress_.record(step);
 }
 

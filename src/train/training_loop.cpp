@@ -14,6 +14,12 @@ namespace {
 /// so all act on it alike.
 constexpr std::size_t kStepsAhead = 2;
 
+/// How many steps late results are read. Those of DiLoCo's workers queue behind a fragment on its way.
+std::size_t result_delay(const config::Config& config, const comm::Device& device) {
+  if (config.diloco && config.diloco->workers > 1) return kStepsAhead + config.diloco->delay;
+  return device.runs_ahead() ? kStepsAhead : 0;
+}
+
 bool is_at_interval(std::int64_t interval, std::int64_t step) {
   return interval > 0 && step > 0 && step % interval == 0;
 }
@@ -44,7 +50,7 @@ void TrainingLoop::run() {
       train.stop_after_step > 0 ? std::min(train.stop_after_step, train.steps) : train.steps;
   for (std::int64_t step = first; step <= last && !is_out_of_patience_; ++step) {
     issue(step);
-    read_results(device_.runs_ahead() && step > first ? kStepsAhead : 0);
+    read_results(step > first ? result_delay(config_, device_) : 0);
     const bool evaluates = is_at_interval(train.eval_every, step);
     const bool saves = is_save_step(config_.checkpoints, step) || step == last;
     if (evaluates || saves || must_save() || must_stop()) read_results(0);
@@ -64,6 +70,13 @@ void TrainingLoop::start() {
       "training: {} steps in {} at ZeRO stage {}; batch {} = micro-batch {} x accumulation {} x ranks {}",
       config_.train.steps, name_of(config_.precision.parameters), config_.zero.stage, batch.global,
       batch.micro, batch.accumulation, world_.size());
+  if (const std::optional<config::Diloco>& diloco = config_.diloco) {
+    log::info("DiLoCo: {} of {} each, exchanging every {} steps in {} bits",
+              diloco->workers == 1 ? "1 worker" : fmt::format("{} workers", diloco->workers),
+              diloco->workers == world_.size() ? "1 rank"
+                                               : fmt::format("{} ranks", world_.size() / diloco->workers),
+              diloco->inner_steps, diloco->bits);
+  }
   const checkpoint::Reader* resumed = attempt_.resumed ? &*attempt_.resumed : nullptr;
   if (resumed)
     log::info("resuming after step {}, from {}", resumed->manifest().state.step, resumed->folder().string());
@@ -73,12 +86,13 @@ void TrainingLoop::start() {
   engine.warm_up();
   state_ = TrainingState::from_saved(restore_optimizer(world_, job_, resumed, engine, device_),
                                      std::max(job_.task().vocabulary_size(), job_.task().batching().length));
-  engine.set_state(state_.last);
+  const std::int64_t worker = device_.groups().mesh().across_workers().index_of(world_.rank());
+  engine.set_state(state_.workers.empty() ? state_.last : state_.workers[worker]);
   engine.gather_weights();
   if (may_save(config_) || resumed) {
     saver_.emplace(world_, job_, attempt_, CheckpointPart(world_, job_, engine, device_, takes_snapshots_),
                    faults_);
-    consensus_.emplace(world_, config_.train.time_limit_s, *saver_, kStepsAhead);
+    consensus_.emplace(world_, config_.train.time_limit_s, *saver_, result_delay(config_, device_));
   }
 
   const std::int64_t step = state_.step();
@@ -118,8 +132,11 @@ void TrainingLoop::read_results(std::size_t steps_left_in_flight) {
   while (in_flight_.size() > steps_left_in_flight) {
     auto [issued, record] = std::move(in_flight_.front());
     in_flight_.pop_front();
-    issued.done->wait();
-    state_.advance(issued.result.state());
+    const std::vector<kernels::StepState> of_workers = issued.wait();
+    state_.advance(issued.result.state(), of_workers);
+    for (std::int64_t worker = 0; worker < std::ssize(of_workers); ++worker) {
+      if (of_workers[worker].skipped && !state_.last.skipped) record.skipping_workers.push_back(worker);
+    }
     recorder_->record_step(issued, record);
     fail_on(checks_.check_step());
     if (!saver_) continue;
@@ -280,9 +297,11 @@ void TrainingLoop::write_model() {
   end_replacing();
 }
 
+// It also brings back the weights that all ranks agree on, which are those that a save then writes.
 void TrainingLoop::require_equal_replicas() {
+  loaded_.engine().gather_weights();
   try {
-    check_replicas(world_, loaded_.engine(), device_, state_.step());
+    check_replicas(world_, config_, loaded_.engine(), device_, state_.step());
   } catch (const comm::AgreedError&) {
     if (saver_) saver_->finish();  // The save under way is of an earlier step, and worth keeping.
     throw;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "checkpoint/manifest.h"
 #include "kernels/step_state.h"
@@ -10,12 +11,13 @@ namespace dstrain::train {
 /// The host's record of a run so far: all that a checkpoint holds besides tensors. It also notices a loss
 /// that has blown up but is still finite, which no overflow check sees.
 struct TrainingState {
-  /// `classes` is the most that a prediction chooses among.
+  /// `classes` is the most that a prediction chooses among. A single one of `saved.workers` is the run's
+  /// state.
   static TrainingState from_saved(const checkpoint::RunState& saved, std::int64_t classes);
   [[nodiscard]] checkpoint::RunState to_saved() const;
 
-  /// Takes in the next step's result.
-  void advance(const kernels::StepState& result);
+  /// Takes in the next step's result, and those of DiLoCo's workers if it has several.
+  void advance(const kernels::StepState& result, std::vector<kernels::StepState> of_workers = {});
 
   /// The last step whose result has been read.
   [[nodiscard]] std::int64_t step() const { return last.attempted; }
@@ -29,8 +31,9 @@ struct TrainingState {
   /// more.
   [[nodiscard]] double loss_limit() const { return 10 * std::max(first_loss, guessing_loss); }
 
-  kernels::StepState last;   ///< A copy of the device's state after `step()`.
-  std::int64_t samples = 0;  ///< Both count the steps issued, which may be ahead of `step()`.
+  kernels::StepState last;                  ///< A copy of the device's state after `step()`.
+  std::vector<kernels::StepState> workers;  ///< The same of each worker, if there are several.
+  std::int64_t samples = 0;                 ///< Both count the steps issued, which may be ahead of `step()`.
   std::int64_t tokens = 0;
   float highest_lr = 0;  ///< Among the updates applied.
   double first_loss = 0;

@@ -5,10 +5,11 @@
 namespace dstrain::zero {
 namespace {
 
+// Replicas exchange their parts on the device, so an offloaded shard is not divided.
 Piece place_of_share(const Unit& unit) {
-  const Partition equal_parts(unit.partition().group(), /*sharded=*/true);
-  return {equal_parts.first_of_mine(unit.size()) - unit.partition().first_of_mine(unit.size()),
-          equal_parts.size_of_mine(unit.size())};
+  const Partition equal_parts(unit.replicas(), !unit.policy().shards && !unit.spec().is_offloaded());
+  return {equal_parts.first_of_mine(unit.spec().shard_size),
+          equal_parts.size_of_mine(unit.spec().shard_size)};
 }
 
 at::Tensor range_of(const params::Segment& segment, const at::Tensor& values) {
@@ -36,7 +37,7 @@ void CheckpointSlice::visit(std::size_t array, const Visitor& visitor) const {
     at::Tensor values;
     for (const params::Segment& segment : segments_in(piece)) {
       if (array > 0 && segment.tensor->frozen) continue;
-      if (!values.defined()) values = unit_->state_->read(array, piece);
+      if (!values.defined()) values = unit_->read(array, piece);
       visitor(segment, range_of(segment, values));
     }
   }
@@ -48,7 +49,7 @@ void CheckpointSlice::fill_masters(const Visitor& filler) const {
   });
 }
 
-void CheckpointSlice::fill_moments(const std::vector<Visitor>& fillers) const {
+void CheckpointSlice::fill(Arrays arrays, const std::vector<Visitor>& fillers) const {
   unit_->sweep(
       [slice = *this, fillers](Piece piece, const optim::Shard& shard) {
         for (std::size_t moment = 0; moment < fillers.size(); ++moment) {
@@ -57,23 +58,24 @@ void CheckpointSlice::fill_moments(const std::vector<Visitor>& fillers) const {
           }
         }
       },
-      /*moves_weights=*/false);
+      /*moves_weights=*/false, arrays);
 }
 
-// Only stage 0 and running statistics have unsharded masters, and neither is ever offloaded.
 void CheckpointSlice::all_gather_masters(comm::Device& device) const {
-  if (unit_->partition().owners() == 1) return;
+  if (!is_part_of_shard()) return;
   const optim::Shard& shard = *unit_->shard_on_device();
   spread({shard.master}, device);
   if (shard.weight.defined()) convert(shard.master, shard.weight);
 }
 
-void CheckpointSlice::all_gather_moments(comm::Device& device) const {
-  if (unit_->partition().owners() > 1) spread(unit_->shard_on_device()->moments, device);
+void CheckpointSlice::all_gather(Arrays arrays, comm::Device& device) const {
+  if (!is_part_of_shard()) return;
+  unit_->sweep([&](Piece /*piece*/, const optim::Shard& shard) { spread(shard.moments, device); },
+               /*moves_weights=*/false, arrays);
 }
 
 void CheckpointSlice::spread(const std::vector<at::Tensor>& arrays, comm::Device& device) const {
-  device.submit([&group = unit_->partition().group(), arrays] {
+  device.submit([&group = unit_->replicas(), arrays] {
     for (const at::Tensor& array : arrays) group.all_gather(array);
   });
   device.join();

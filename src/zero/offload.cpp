@@ -82,17 +82,19 @@ class Offload::State final : public ShardState {
 
   void prepare_training(int moment_count, const at::Tensor& gradient, const ChunksOf& chunks_of) override {
     gradient_ = gradient;
-    for (int i = 0; i < moment_count; ++i) state_.emplace_back(spec_.moment, *shared_);
+    first_outer_ = 1 + moment_count;
+    for (int i = 0; i < moment_count + spec_.outer_array_count; ++i)
+      state_.emplace_back(spec_.moment, *shared_);
     for (const Piece piece : pieces_) {
       if (const std::vector<kernels::Chunk> chunks = chunks_of(piece); !chunks.empty())
         training_.emplace_back(piece, chunks_on(at::kCPU, chunks));
     }
   }
 
-  void sweep(const Work& work, bool moves_weights) override {
+  void sweep(const Work& work, bool moves_weights, Arrays arrays) override {
     for (const auto& entry : training_) {
       const Piece piece = entry.first;
-      modify(piece, {.moves_weights = moves_weights},
+      modify(piece, {.moves_weights = moves_weights, .arrays = arrays},
              [=, chunks = entry.second, grad = piece.of(gradient_)](const Tensors& state,
                                                                     const at::Tensor& weights) {
                const optim::Shard shard{
@@ -130,15 +132,27 @@ class Offload::State final : public ShardState {
   struct Access {
     bool loads = true;
     bool moves_weights = true;
+    Arrays arrays = Arrays::kMoments;
   };
+
+  /// The masters, if there are any, and then `arrays`.
+  [[nodiscard]] std::vector<Array> masters_and(Arrays arrays) const {
+    std::vector<Array> chosen;
+    for (std::size_t i = 0; i < state_.size(); ++i) {
+      if (i == 0 || (i >= first_outer_) == (arrays == Arrays::kOuter)) chosen.push_back(state_[i]);
+    }
+    return chosen;
+  }
 
   /// Has `change` called, some time before `Offload::finish`, with a piece of the masters and moments. It
   /// must write all of the working weights, if it moves them. Everything then goes back to where it is kept.
   void modify(Piece piece, Access access,
               const std::function<void(const Tensors& state, const at::Tensor& weights)>& change) {
     Lane& lane = shared_->lanes_[shared_->pipeline_.wait_for_lane()];
+    const std::vector<Array> arrays = masters_and(access.arrays);
     Tensors state;
-    for (const Array& array : state_)
+    state.reserve(arrays.size());
+    for (const Array& array : arrays)
       state.push_back(array.window(piece, shared_->state_buffer(lane, state.size())));
     const at::Tensor& buffer = lane.weights.acquire();
     const bool uploads = spec_.weight_shard.tier == Tier::kNone;
@@ -151,12 +165,12 @@ class Offload::State final : public ShardState {
       if (out.defined()) lane.weights.upload(out, *device);
     };
     if (spec_.master.tier == Tier::kNvme && access.loads) {
-      job.read = [=, arrays = state_] {
+      job.read = [=] {
         for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i].load(piece, state[i]);
       };
     }
     if (spec_.master.tier == Tier::kNvme || spec_.weight_shard.tier == Tier::kNvme) {
-      job.write = [=, arrays = state_, weights_array = weights_] {
+      job.write = [=, weights_array = weights_] {
         for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i].save(piece, state[i]);
         if (access.moves_weights) weights_array.save(piece, weights);
       };
@@ -167,8 +181,9 @@ class Offload::State final : public ShardState {
   std::shared_ptr<Offload> shared_;
   UnitSpec spec_;
   std::vector<Piece> pieces_;
-  Array weights_;                                       ///< The working weights, which may be on the device.
-  std::vector<Array> state_;                            ///< The masters, then the moments.
+  Array weights_;             ///< The working weights, which may be on the device.
+  std::vector<Array> state_;  ///< The masters, the moments, and DiLoCo's arrays.
+  std::size_t first_outer_ = 1;
   std::vector<std::pair<Piece, at::Tensor>> training_;  ///< The pieces that train, with their chunks.
   at::Tensor gradient_;
 };

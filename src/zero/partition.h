@@ -14,10 +14,7 @@ class Partition {
 
   [[nodiscard]] bool is_sharded() const { return sharded_; }
   [[nodiscard]] comm::Group& group() const { return *group_; }
-  [[nodiscard]] int group_size() const { return group_->size(); }
   [[nodiscard]] std::int64_t parts() const { return sharded_ ? group_->size() : 1; }
-  /// How many ranks own each element.
-  [[nodiscard]] int owners() const { return sharded_ ? 1 : group_->size(); }
 
   [[nodiscard]] at::Tensor mine(const at::Tensor& flat) const { return sharded_ ? group_->mine(flat) : flat; }
   [[nodiscard]] std::int64_t first_of_mine(std::int64_t size) const {
@@ -27,14 +24,10 @@ class Partition {
     return sharded_ ? size / group_->size() : size;
   }
 
-  /// Writes the sum over the group of `mine(flat)` to `out`. That is `mine(flat)` itself, or if it is sharded
+  /// Writes the sum of the shards' `mine(flat)` to `out`. That is `mine(flat)` itself, or if it is sharded
   /// may be another buffer. For the side stream.
   void reduce(const at::Tensor& flat, const at::Tensor& out) const {
-    if (sharded_) {
-      group_->reduce_scatter(flat, out);
-    } else {
-      group_->all_reduce(flat);
-    }
+    if (sharded_) group_->reduce_scatter(flat, out);
   }
 
   /// Completes `flat` from each rank's `mine(flat)`. For the side stream.

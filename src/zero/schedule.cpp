@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <optional>
 
 #include "base/scratch_file.h"
 #include "params/layout.h"
@@ -20,28 +21,34 @@ constexpr std::size_t kSlotsInPair = 2;
 UnitSpec describe_unit(const params::ParamSet& set, bool is_tied, const config::Config& config,
                        const comm::Mesh& mesh) {
   const bool holds_experts = set.kind == SetKind::kExperts;
-  const comm::RankGroup replicas = holds_experts ? mesh.expert_replicas() : mesh.world();
+  const comm::Holders holders = holds_experts ? mesh.holders_of_experts() : mesh.holders_of_dense();
   // Running statistics, such as BatchNorm's, are whole and fp32 whatever the config says.
-  const Policy policy = set.kind == SetKind::kStatistics ? Policy({}, set, 1, false)
-                                                         : Policy(config, set, replicas.size(), is_tied);
-  UnitSpec unit{.set = &set, .replicas = replicas, .policy = policy, .piece_size = piece_size(config.zero)};
+  const Policy policy =
+      set.kind == SetKind::kStatistics ? Policy({}, set, {}, false) : Policy(config, set, holders, is_tied);
+  UnitSpec unit{.set = &set,
+                .sharding = policy.shards ? holders.sharding : mesh.over({}),
+                .replicas = policy.shards ? holders.replicas : holders.all(),
+                .policy = policy,
+                .holder_count = holders.all().size() * mesh.across_workers().size(),
+                .piece_size = piece_size(config.zero)};
   std::optional<params::Layout::Holding> holding;
   if (holds_experts) {
     unit.experts_held = set.params.front().expert_count() / mesh.expert_parallel().size();
     holding = {.count = unit.experts_held};
   }
-  unit.size = params::Layout(set, static_cast<int>(replicas.size()), holding).size();
-  const std::int64_t shard = unit.shard_size = policy.shards ? unit.size / replicas.size() : unit.size;
+  unit.size = params::Layout(set, static_cast<int>(unit.holder_count), holding).size();
+  const std::int64_t shard = unit.shard_size = unit.size / unit.sharding.size();
 
   const Buffer state{Buffer::Use::kOptimizer, shard, DType::kFloat32, policy.optimizer_tier};
   const bool weights_are_masters = policy.weight_type == DType::kFloat32 && !policy.weights_double_buffered &&
                                    !policy.offloads() && !policy.takes_local_steps;
   if (!set.gather_only && !weights_are_masters) unit.master = state;
-  if (policy.weights_double_buffered && (set.gather_only || policy.offloads()))
+  if (policy.weights_double_buffered && (set.gather_only || policy.offloads() || policy.takes_local_steps))
     unit.weight_shard = {Buffer::Use::kWeights, shard, policy.weight_type, policy.weights_tier};
   if (!set.trains()) return unit;
   DS_ASSERT(!set.gather_only);
   unit.moment = state;
+  unit.outer_array_count = static_cast<int>(outer_array_names(config).size());
   if (policy.gradients_double_buffered || policy.offloads())
     unit.gradient_shard = {Buffer::Use::kGradients, shard, policy.reduced_type,
                            policy.offloads() ? Tier::kCpu : Tier::kNone};
@@ -62,6 +69,13 @@ std::int64_t piece_size(const config::Zero& zero) {
   constexpr std::int64_t kLargest = 1 << 21;  // Enough to run a disk or a bus at full speed.
   return static_cast<std::int64_t>(
       std::bit_floor<std::uint64_t>(std::clamp(zero.sub_group_size, kSmallestPiece, kLargest)));
+}
+
+std::vector<std::string> outer_array_names(const config::Config& config) {
+  if (!config.diloco) return {};
+  std::vector<std::string> names = {"outer_momentum", "worker_weights"};
+  if (config.diloco->bits < 32) names.emplace_back("outer_error");
+  return names;
 }
 
 std::int64_t Buffer::bytes() const {
@@ -155,11 +169,13 @@ std::vector<Buffer> Schedule::buffers(int moment_count) const {
   std::vector<Buffer> all = slots;
   all.insert(all.end(), {send_scratch, offload_scratch});
   all.insert(all.end(), OffloadBuffers::kLanes + offload.for_gathers, offload.weights);
-  all.insert(all.end(), OffloadBuffers::kLanes * (1 + moment_count), offload.state);
+  int swept_together = moment_count;
   for (const UnitSpec& unit : units) {
     all.insert(all.end(), {unit.weight_shard, unit.master, unit.gradient_shard});
-    all.insert(all.end(), moment_count, unit.moment);
+    all.insert(all.end(), moment_count + unit.outer_array_count, unit.moment);
+    swept_together = std::max(swept_together, unit.outer_array_count);
   }
+  all.insert(all.end(), OffloadBuffers::kLanes * (1 + swept_together), offload.state);
   return all;
 }
 
@@ -182,8 +198,8 @@ void Schedule::finish_gradients(std::vector<Action>& actions, std::size_t block,
   if (block == blocks_.size()) return;
   for (const std::size_t unit : blocks_[block].gradient_ends) {
     const Policy& policy = units[unit].policy;
-    const bool reduces =
-        (at.last || policy.gradients_double_buffered) && (at.reduces_gradients || !policy.communicates);
+    const bool reduces = (at.last || policy.gradients_double_buffered) &&
+                         (at.reduces_gradients || policy.shards || !policy.has_replicas);
     actions.push_back({reduces ? Action::Kind::kReduce : Action::Kind::kKeepGradient, unit});
   }
 }
@@ -227,16 +243,19 @@ std::vector<Action> Schedule::after_backward(std::size_t block, MicroStep at) co
   return actions;
 }
 
-std::optional<Transfer> Schedule::transfer_of(Action action) const {
+std::vector<Transfer> Schedule::transfers_of(Action action, MicroStep at) const {
   using enum comm::Collective;
   const UnitSpec& unit = units[action.unit];
   const Policy& policy = unit.policy;
   if (action.kind == Action::Kind::kGather && policy.shards)
-    return Transfer{kAllGather, unit.replicas, unit.size * bytes_of(policy.weight_type)};
-  if (action.kind == Action::Kind::kReduce && policy.communicates)
-    return Transfer{policy.shards ? kReduceScatter : kAllReduce, unit.replicas,
-                    unit.size * bytes_of(policy.communication_type)};
-  return std::nullopt;
+    return {{kAllGather, unit.sharding, unit.size * bytes_of(policy.weight_type)}};
+  std::vector<Transfer> transfers;
+  if (action.kind != Action::Kind::kReduce) return transfers;
+  const std::int64_t width = bytes_of(policy.communication_type);
+  if (policy.shards) transfers.push_back({kReduceScatter, unit.sharding, unit.size * width});
+  if (policy.has_replicas && at.sums_replicas())
+    transfers.push_back({kAllReduce, unit.replicas, unit.shard_size * width});
+  return transfers;
 }
 
 }  // namespace dstrain::zero

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "comm/collective.h"
 #include "comm/mesh.h"
@@ -29,29 +30,35 @@ using Tier = config::Offload::Device;
 /// Double-buffered units take turns in a pair of slots. On one rank every stage is stage 0, unless the shard
 /// is offloaded. A tied unit is in use from the first block to the last, so it stays at stage 1. A
 /// *gather-only* unit never trains, like LoRA's base: it has weights, but no gradient, master or moments.
+///
+/// Under hybrid sharding each shard has replicas in other groups of ranks. The last micro-batch all-reduces
+/// its gradient over those, after the reduce-scatter. Stage 0 is that case with groups of one.
 struct Policy {
-  Policy(const config::Config& config, const params::ParamSet& set, std::int64_t replicas, bool is_tied)
-      : communicates(replicas > 1 || config.debug.force_collectives),
-        shards(communicates && config.zero.stage >= 1),
+  Policy(const config::Config& config, const params::ParamSet& set, const comm::Holders& holders,
+         bool is_tied)
+      : shards(config.zero.stage >= 1 && (holders.sharding.size() > 1 || config.debug.force_collectives)),
+        has_replicas((shards ? holders.replicas : holders.all()).size() > 1 ||
+                     (config.debug.force_collectives && (!shards || config.zero.group_size > 0))),
         optimizer_tier(set.gather_only ? Tier::kNone : config.zero.optimizer.device),
         weights_tier(is_tied ? Tier::kNone : config.zero.parameters.device),
-        gradients_double_buffered(config.zero.stage >= 2 && !is_tied && (communicates || offloads())),
+        gradients_double_buffered(config.zero.stage >= 2 && !is_tied && (shards || offloads())),
         weights_double_buffered(config.zero.stage == 3 && !is_tied &&
-                                (communicates || weights_tier != Tier::kNone)),
-        takes_local_steps(communicates && config.optimizer.type == config::Optimizer::Type::kZeroOneAdam),
+                                (shards || weights_tier != Tier::kNone)),
+        takes_local_steps(has_replicas && config.optimizer.type == config::Optimizer::Type::kZeroOneAdam),
         poisons(config.debug.poison_buffers),
         weight_type(config.precision.parameters),
         gradient_type(fp16::written_gradient_type(
             config.precision, config.batch.accumulation > 1 && !gradients_double_buffered)),
-        communication_type(communicates ? config.precision.communication : gradient_type),
+        communication_type(communicates() ? config.precision.communication : gradient_type),
         reduced_type(gradients_double_buffered
                          ? fp16::reduced_gradient_type(config.precision, config.batch.accumulation > 1)
                          : gradient_type) {}
 
   [[nodiscard]] bool offloads() const { return optimizer_tier != Tier::kNone; }
+  [[nodiscard]] bool communicates() const { return shards || has_replicas; }
 
-  bool communicates;
   bool shards;
+  bool has_replicas;    ///< Whether other ranks of the worker update the same elements.
   Tier optimizer_tier;  ///< Of masters and moments. If they are offloaded, the reduced gradient is on the
                         ///< host.
   Tier weights_tier;    ///< Of this rank's shard of the working weights.
@@ -64,6 +71,15 @@ struct Policy {
   DType communication_type;  ///< as they are sent,
   DType reduced_type;        ///< and as the optimizer reads them.
 };
+
+/// DiLoCo's fp32 arrays, which are sharded and offloaded as the optimizer's moments are.
+enum OuterArray : std::uint8_t {
+  kOuterMomentum,  ///< The same in all workers.
+  kOtherWeights,   ///< The shared weights while the masters are the worker's own, and the other way round.
+  kOuterError,     ///< What quantisation has left out of the worker's messages. None at 32 bits.
+};
+/// Those that the config has, as checkpoints name them.
+std::vector<std::string> outer_array_names(const config::Config& config);
 
 /// One flat allocation that lasts the whole run. With a `count` of 0 there is none.
 struct Buffer {
@@ -81,9 +97,11 @@ struct Buffer {
 /// The sizes and buffers of one unit: a set of parameters in one flat buffer, which a group of ranks uses.
 struct UnitSpec {
   const params::ParamSet* set;
-  comm::RankGroup replicas;  ///< The data-parallel group. From stage 1 it shards the unit.
+  comm::RankGroup sharding;  ///< The ranks that share out its elements. One, unless the policy shards.
+  comm::RankGroup replicas;  ///< The ranks of a worker that have the same elements.
   Policy policy;
   std::int64_t experts_held = 0;  ///< By one rank. 0 unless it is a set of experts.
+  std::int64_t holder_count = 1;  ///< The ranks of all workers that have it. It cuts into that many parts.
   std::int64_t size = 0;          ///< Elements, with padding.
   std::int64_t shard_size = 0;
   std::int64_t piece_size = 0;
@@ -91,19 +109,26 @@ struct UnitSpec {
   std::size_t gradient_slot = 0;  ///< and if it trains, of its whole gradient.
 
   // What a rank keeps for its shard, besides the slots.
-  Buffer weight_shard;  ///< At stage 3, unless the masters are on the device for gathers to cast.
+  Buffer weight_shard;  ///< At stage 3, unless gathers can cast masters that are on the device.
   Buffer master;  ///< None in a gather-only unit, or where persistent fp32 weights are their own master.
-  Buffer moment;  ///< Each of the optimizer's.
+  Buffer moment;  ///< Each of the optimizer's, and each of DiLoCo's arrays.
+  int outer_array_count = 0;
   Buffer gradient_shard;  ///< The reduced gradient, unless it stays in the slot.
 
   [[nodiscard]] bool is_offloaded() const { return policy.offloads() || policy.weights_tier != Tier::kNone; }
+  /// The ranks that divide whole-unit work among them: those that shard it, or else its replicas.
+  [[nodiscard]] const comm::RankGroup& group() const { return policy.shards ? sharding : replicas; }
 };
 
 /// Where a micro-batch falls in its step.
 struct MicroStep {
   bool first = true;
   bool last = true;
-  bool reduces_gradients = true;  ///< False in the steps in which a compressed optimizer sends signs instead.
+  /// False in the steps in which a compressed optimizer sends signs to the replicas instead.
+  bool reduces_gradients = true;
+
+  /// Whether the gradient is now complete, and is to be summed over the replicas.
+  [[nodiscard]] bool sums_replicas() const { return last && reduces_gradients; }
 };
 
 /// Something that is done for one unit between two blocks, or within one.
@@ -178,8 +203,8 @@ struct Schedule {
   [[nodiscard]] std::vector<Action> within_backward(std::size_t block, MicroStep at) const;
   /// Finishes the gradients that no earlier block adds to.
   [[nodiscard]] std::vector<Action> after_backward(std::size_t block, MicroStep at) const;
-  /// The collective that `action` issues, if any.
-  [[nodiscard]] std::optional<Transfer> transfer_of(Action action) const;
+  /// The collectives that `action` issues.
+  [[nodiscard]] std::vector<Transfer> transfers_of(Action action, MicroStep at) const;
 
  private:
   /// The units of one block, by index.

@@ -7,7 +7,7 @@ namespace dstrain::zero {
 namespace {
 
 /// Keeps everything on the device. At stage 3 a unit with masters has no 16-bit copy of its shard: each
-/// gather casts the masters, which costs what a copy would.
+/// gather casts the masters, which costs what a copy would. 0/1 Adam's local weights are the exception.
 class DeviceState final : public ShardState {
  public:
   DeviceState(const UnitSpec& spec, const at::Tensor& persistent, const comm::Device& device)
@@ -32,24 +32,32 @@ class DeviceState final : public ShardState {
     shard_.chunks = chunks_on(device_->torch_device(), chunks_of({0, spec_.shard_size}));
     shard_.grad = gradient;
     for (int i = 0; i < moment_count; ++i) shard_.moments.push_back(allocate(spec_.moment, *device_));
+    for (int i = 0; i < spec_.outer_array_count; ++i) outer_.push_back(allocate(spec_.moment, *device_));
   }
 
-  void sweep(const Work& work, bool /*moves_weights*/) override { work({0, spec_.shard_size}, shard_); }
+  void sweep(const Work& work, bool /*moves_weights*/, Arrays arrays) override {
+    optim::Shard shard = shard_;
+    if (arrays == Arrays::kOuter) shard.moments = outer_;
+    work({0, spec_.shard_size}, shard);
+  }
   [[nodiscard]] const optim::Shard* on_device() const override {
     return shard_.master.defined() ? &shard_ : nullptr;
   }
 
   void copy_weights(const at::Tensor& out) const override {
-    convert(shard_.master.defined() ? shard_.master : shard_.weight, out);
+    convert(shard_.weight.defined() ? shard_.weight : shard_.master, out);
   }
   [[nodiscard]] at::Tensor read(std::size_t array, Piece piece) const override {
-    return piece.of(array == 0 ? shard_.master : shard_.moments.at(array - 1));
+    const std::size_t moments = shard_.moments.size();
+    if (array > moments) return piece.of(outer_.at(array - 1 - moments));
+    return piece.of(array == 0 ? shard_.master : shard_.moments[array - 1]);
   }
 
  private:
   UnitSpec spec_;
   const comm::Device* device_;
   optim::Shard shard_;
+  std::vector<at::Tensor> outer_;
 };
 
 }  // namespace

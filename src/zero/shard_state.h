@@ -28,6 +28,12 @@ void convert(const at::Tensor& from, const at::Tensor& to, bool add = false);
 /// Copies `chunks` to a tensor of bytes, as `optim::Shard` holds them.
 at::Tensor chunks_on(at::Device device, const std::vector<kernels::Chunk>& chunks);
 
+/// What a sweep finds in `optim::Shard::moments`.
+enum class Arrays : std::uint8_t {
+  kMoments,  ///< The optimizer's.
+  kOuter,    ///< Each `OuterArray`.
+};
+
 /// What one rank owns of a unit: master weights, moments, and the working weights that are cast from them.
 /// A gather-only unit has the working weights alone. It is on the device, or offloaded (offload.h).
 class ShardState {
@@ -43,19 +49,21 @@ class ShardState {
 
   /// Sets the masters and the working weights.
   virtual void fill(const Filler& filler) = 0;
-  /// Allocates the moments. `gradient` is where the optimizer will find the reduced gradient.
+  /// Allocates the moments and DiLoCo's arrays. `gradient` is where the optimizer will find the reduced
+  /// gradient.
   virtual void prepare_training(int moment_count, const at::Tensor& gradient, const ChunksOf& chunks_of) = 0;
 
   /// Runs `work` on each piece that trains. Under offload it is complete only after `Offload::finish`, and
   /// `work` may leave the working weights alone only if `moves_weights` is false.
-  virtual void sweep(const Work& work, bool moves_weights) = 0;
+  virtual void sweep(const Work& work, bool moves_weights, Arrays arrays) = 0;
   /// The whole shard. Null if it is offloaded or has no masters.
   [[nodiscard]] virtual const optim::Shard* on_device() const { return nullptr; }
 
   /// Writes the working weights into this rank's part of a double-buffered slot. For the side stream.
   virtual void copy_weights(const at::Tensor& out) const = 0;
-  /// Returns a piece of the masters, for `array` 0, or of a moment after them. One from a file is in a buffer
-  /// that the next call reuses. `piece` must not cross a multiple of the piece size.
+  /// Returns a piece of the masters, for `array` 0, or of the moments and then DiLoCo's arrays after them.
+  /// One from a file is in a buffer that the next call reuses. `piece` must not cross a multiple of the piece
+  /// size.
   [[nodiscard]] virtual at::Tensor read(std::size_t array, Piece piece) const = 0;
 };
 

@@ -50,7 +50,8 @@ void ShardedOptimizer::update(std::span<Unit* const> units, const kernels::StepS
   units_->finish_sweeps();
 }
 
-// One all-reduce serves all units. A rank has zeros for the experts that it does not hold.
+// One all-reduce over a sharding group serves all units. A rank has zeros for the experts that it does not
+// hold.
 void ShardedOptimizer::measure_norms(std::span<Unit* const> units, const kernels::StepState* state) {
   norms_.zero_();
   for (Unit* unit : units) {
@@ -63,7 +64,10 @@ void ShardedOptimizer::measure_norms(std::span<Unit* const> units, const kernels
   units_->finish_sweeps();
   if (std::ranges::none_of(units, [](const Unit* unit) { return unit->policy().shards; })) return;
   const at::Tensor sums = norms_.to(device_->torch_device());
-  run_collective([world = &device_->groups().world(), flat = sums.view(-1)] { world->all_reduce(flat); });
+  const comm::Groups& groups = device_->groups();
+  run_collective([&group = groups.over(groups.mesh().holders_of_dense().sharding), flat = sums.view(-1)] {
+    group.all_reduce(flat);
+  });
   if (sums.is_same(norms_)) return;
   device_->mark()->wait();
   norms_.copy_(sums);
@@ -76,7 +80,7 @@ void ShardedOptimizer::update_matrices(Unit& unit, const kernels::StepState* sta
   const at::Tensor own = unit.partition().mine(whole);
   std::vector<params::Segment> matrices = unit.layout().segments(0, unit.size());
   std::erase_if(matrices, [](const params::Segment& s) { return s.tensor->frozen || !is_matrix(*s.tensor); });
-  const Partition parts(unit.partition().group(), unit.policy().communicates && !matrices.empty());
+  const Partition parts(unit.partition().group(), unit.policy().communicates() && !matrices.empty());
   const auto complete = [&] {
     if (parts.is_sharded()) run_collective([parts, whole] { parts.gather(whole); });
   };

@@ -15,14 +15,48 @@ std::optional<params::Layout::Holding> holding_of(const UnitSpec& spec, const co
       {groups.expert_parallel().first_of_mine(spec.set->params.front().expert_count()), spec.experts_held}};
 }
 
+/// The side stream's work on a finished gradient: the sum over the sharding group, over the micro-batches and
+/// over the replicas, in that order.
+struct Reduction {
+  Partition partition;
+  comm::Group* replicas;  ///< Null unless they are summed over now.
+  at::Tensor written;     ///< By backward.
+  at::Tensor sent;        ///< The same, or scratch of the type that travels.
+  at::Tensor reduced;     ///< This rank's shard of the sum.
+  at::Tensor on_host;     ///< Its copy, under offload.
+  bool adds;              ///< To the sum of earlier micro-batches.
+
+  void run() const {
+    if (!sent.is_same(written)) convert(written, sent);
+    const bool lands_directly = partition.is_sharded() && !adds && sent.dtype() == reduced.dtype();
+    const at::Tensor sum = lands_directly ? reduced : partition.mine(sent);
+    partition.reduce(sent, sum);
+    if (adds) return add(sum);
+    if (replicas != nullptr) replicas->all_reduce(sum);
+    if (sum.data_ptr() != reduced.data_ptr()) convert(sum, reduced);
+  }
+
+  // Under offload the earlier sum is fetched back, so that the device sees the whole of it.
+  void add(const at::Tensor& sum) const {
+    if (on_host.defined()) reduced.copy_(on_host, /*non_blocking=*/true);
+    convert(sum, reduced, /*add=*/true);
+    if (replicas == nullptr) return;
+    if (sum.dtype() == reduced.dtype()) return replicas->all_reduce(reduced);
+    convert(reduced, sum);
+    replicas->all_reduce(sum);
+    convert(sum, reduced);
+  }
+};
+
 }  // namespace
 
 Unit::Unit(params::ParamSet& set, const UnitSpec& spec, Slot& weights, Offload* offload, comm::Device& device)
     : set_(&set),
       spec_(&spec),
       device_(&device),
-      partition_(device.groups().over(spec.replicas), spec.policy.shards),
-      layout_(set, partition_.group_size(), holding_of(spec, device.groups())),
+      partition_(device.groups().over(spec.group()), spec.policy.shards),
+      replicas_(&device.groups().over(spec.replicas)),
+      layout_(set, static_cast<int>(spec.holder_count), holding_of(spec, device.groups())),
       weights_(&weights) {
   for (std::size_t i = 0; params::Param& param : set.params) param.value = layout_.view(whole_weights(), i++);
   const at::Tensor persistent =
@@ -90,39 +124,27 @@ void Unit::start_gather() {
       });
 }
 
-// The norm is taken unit by unit behind the reductions, so it is all but done when backward ends. Under
-// offload the sum of earlier micro-batches is fetched back to be added to, so that the device sees the whole
-// of it.
+// The norm is taken unit by unit behind the reductions, so it is all but done when backward ends.
 void Unit::start_reduction(MicroStep at) {
-  const at::Tensor written = whole_gradient();
-  const at::Tensor sent = policy().communication_type == policy().gradient_type
-                              ? written
-                              : shared_.send_scratch.narrow(0, 0, size());
-  const bool adds = policy().gradients_double_buffered && !at.first;
-  const kernels::GradientSquares squares{reduced_.view(), shared_.state, 1.0 / partition_.owners(),
+  const bool sums_replicas = policy().has_replicas && at.sums_replicas();
+  const Reduction reduction{.partition = partition_,
+                            .replicas = sums_replicas ? replicas_ : nullptr,
+                            .written = whole_gradient(),
+                            .sent = policy().communication_type == policy().gradient_type
+                                        ? whole_gradient()
+                                        : shared_.send_scratch.narrow(0, 0, size()),
+                            .reduced = reduced_.grad,
+                            .on_host = host_gradient_,
+                            .adds = policy().gradients_double_buffered && !at.first};
+  const bool is_whole_sum = policy().has_replicas ? sums_replicas : at.last;
+  if (at.last && !is_whole_sum) shared_.squares.zero_();  // As for a gradient that is kept.
+  const kernels::GradientSquares squares{reduced_.view(), shared_.state, 1.0 / replicas_->size(),
                                          data_of<double>(shared_.squares)};
-  shared_.gradients->last_use =
-      device_->submit([=, partition = partition_, communicates = policy().communicates, reduced = reduced_,
-                       host = host_gradient_] {
-        if (!sent.is_same(written)) convert(written, sent);
-        const bool lands_directly = partition.is_sharded() && !adds && sent.dtype() == reduced.grad.dtype();
-        const at::Tensor sum = lands_directly ? reduced.grad : partition.mine(sent);
-        if (communicates) partition.reduce(sent, sum);
-        if (adds && host.defined()) reduced.grad.copy_(host, /*non_blocking=*/true);
-        if (sum.data_ptr() != reduced.grad.data_ptr()) convert(sum, reduced.grad, adds);
-        if (at.last) kernels::launch(stream_of(written), squares);
-        if (host.defined()) host.copy_(reduced.grad, /*non_blocking=*/true);
-      });
-}
-
-std::vector<at::Tensor> Unit::replicated_buffers() const {
-  if (partition_.group_size() == 1 || policy().weights_double_buffered) return {};
-  if (partition_.is_sharded() || set_->gather_only) return {whole_weights()};
-  const optim::Shard& shard = *shard_on_device();
-  std::vector<at::Tensor> buffers = shard.moments;
-  buffers.push_back(shard.master);
-  if (shard.weight.defined()) buffers.push_back(shard.weight);
-  return buffers;
+  shared_.gradients->last_use = device_->submit([=] {
+    reduction.run();
+    if (is_whole_sum) kernels::launch(stream_of(reduction.reduced), squares);
+    if (reduction.on_host.defined()) reduction.on_host.copy_(reduction.reduced, /*non_blocking=*/true);
+  });
 }
 
 void Unit::fill(const std::function<void(const params::Segment&, const at::Tensor& values)>& filler) {
@@ -132,12 +154,9 @@ void Unit::fill(const std::function<void(const params::Segment&, const at::Tenso
   });
 }
 
-// Each round gathers the same piece of every shard, in the shape [ep_size, replicas, piece_size].
+// Each round gathers the same piece of every shard, in the shape [ep_size, shards, piece_size].
 void Unit::visit_masters(const std::function<void(const params::Segment&, std::span<const float>)>& visitor) {
-  if (set_->gather_only && policy().weights_double_buffered) {
-    start_gather();
-    device_->wait(weights_->last_use);
-  }
+  DS_ASSERT(!set_->gather_only);
   const Partition holdings(device_->groups().expert_parallel(), /*sharded=*/spec_->experts_held > 0);
   const std::int64_t shards = holdings.parts() * partition_.parts();
   const auto from_each =
@@ -145,9 +164,7 @@ void Unit::visit_masters(const std::function<void(const params::Segment&, std::s
   const std::vector<params::Segment> tensors = layout_.segments_by_offset();
   for (const Piece piece : cut_into_pieces(spec_->shard_size, static_cast<std::int64_t>(from_each))) {
     const at::Tensor round = at::empty({shards * piece.count}, weights_->memory.options().dtype(at::kFloat));
-    const at::Tensor own =
-        set_->gather_only ? piece.of(partition_.mine(whole_weights())) : state_->read(0, piece);
-    partition_.mine(holdings.mine(round)).copy_(own);
+    partition_.mine(holdings.mine(round)).copy_(state_->read(0, piece));
     device_->submit([partition = partition_, holdings, round] {
       partition.gather(holdings.mine(round));
       holdings.gather(round);

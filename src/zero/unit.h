@@ -18,7 +18,8 @@ struct Slot {
   comm::Ticket last_use{};  ///< By the side stream.
 };
 
-/// A set of parameters in one flat buffer, replicated over one group of ranks: the tensors of a `UnitSpec`.
+/// A set of parameters in one flat buffer, which a group of ranks trains together: the tensors of a
+/// `UnitSpec`.
 class Unit {
  public:
   /// Allocates the masters and binds each `Param::value`. `offload` is null if the config has none.
@@ -30,6 +31,8 @@ class Unit {
   [[nodiscard]] std::int64_t size() const { return spec_->size; }
   [[nodiscard]] bool trains() const { return set_->trains(); }
   [[nodiscard]] const Partition& partition() const { return partition_; }
+  /// The ranks of this worker that have the same shard.
+  [[nodiscard]] comm::Group& replicas() const { return *replicas_; }
   [[nodiscard]] const params::Layout& layout() const { return layout_; }
   [[nodiscard]] std::int64_t chunk_count() const { return std::ssize(chunks_of({0, spec_->shard_size})); }
 
@@ -48,25 +51,25 @@ class Unit {
   void run(Action::Kind action, MicroStep at);
 
   /// As in `ShardState`. The side stream must have been joined.
-  void sweep(const ShardState::Work& work, bool moves_weights) { state_->sweep(work, moves_weights); }
+  void sweep(const ShardState::Work& work, bool moves_weights, Arrays arrays = Arrays::kMoments) {
+    state_->sweep(work, moves_weights, arrays);
+  }
+  [[nodiscard]] at::Tensor read(std::size_t array, Piece piece) const { return state_->read(array, piece); }
   [[nodiscard]] const optim::Shard* shard_on_device() const { return state_->on_device(); }
-  /// The buffers that must hold the same bits on all its replicas, once the weights are gathered.
-  [[nodiscard]] std::vector<at::Tensor> replicated_buffers() const;
+  /// If double-buffered, they are this unit's only while a block uses it.
+  [[nodiscard]] at::Tensor whole_weights() const { return weights_->memory.narrow(0, 0, size()); }
 
   /// Has `filler` write this rank's weights in fp32, a range of one tensor at a time. All ranks then gather.
   void fill(const std::function<void(const params::Segment&, const at::Tensor& values)>& filler);
 
   /// Shows every rank all the master weights, those of other ranks' experts too, a few at a time and in no
-  /// set order. A gather-only unit shows its working weights, widened. Persistent weights must have been
-  /// gathered, and are checked against the masters. Collective.
+  /// set order. Persistent weights must have been gathered, and are checked against the masters. Collective.
   void visit_masters(
       const std::function<void(const params::Segment&, std::span<const float> values)>& visitor);
 
  private:
   friend class CheckpointSlice;
 
-  /// If double-buffered, they are this unit's only while a block uses it.
-  [[nodiscard]] at::Tensor whole_weights() const { return weights_->memory.narrow(0, 0, size()); }
   [[nodiscard]] at::Tensor whole_gradient() const { return shared_.gradients->memory.narrow(0, 0, size()); }
   [[nodiscard]] std::vector<params::Segment> segments_of(Piece piece) const;
   [[nodiscard]] std::vector<kernels::Chunk> chunks_of(Piece piece) const;
@@ -78,6 +81,7 @@ class Unit {
   const UnitSpec* spec_;
   comm::Device* device_;
   Partition partition_;
+  comm::Group* replicas_;
   params::Layout layout_;
   Slot* weights_;
   std::shared_ptr<ShardState> state_;

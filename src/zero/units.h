@@ -19,6 +19,7 @@ class Units {
   /// Gives the units that train their gradients and moments. `state` is on the device.
   void prepare_training(int moment_count, const kernels::StepState* state);
 
+  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] auto begin() { return units_.begin(); }
   [[nodiscard]] auto end() { return units_.end(); }
   [[nodiscard]] std::span<Unit* const> training() const { return training_; }

@@ -4,14 +4,15 @@
 #include <string>
 #include <vector>
 
+#include "comm/worker_link.h"
 #include "zero/sharded_optimizer.h"
 
 /// The interface through which the engine updates the weights, and its two plain implementations. The
-/// compressed optimizers in src/compress are the others.
+/// compressed optimizers and DiLoCo, in src/compress, are the others.
 namespace dstrain::zero {
 
-/// A tensor that checkpoints hold for a strategy, besides masters and moments. Zero is a valid value to
-/// resume from.
+/// A tensor that checkpoints hold for a strategy, besides masters and moments. Its starting value is
+/// a valid one to resume from.
 struct ExtraState {
   std::string name;
   at::Tensor values;  ///< fp32, on the device or the host.
@@ -26,11 +27,12 @@ struct UpdateContext {
   Units& units;                     ///< Prepared for training.
   const kernels::StepState* state;  ///< On the device.
   comm::Device& device;
+  comm::WorkerLink* link = nullptr;  ///< Only under DiLoCo.
 };
 
 /// Turns a step's gradients into new weights. A step makes the first five calls in their order. Every call
-/// has a default, and a strategy may wrap another by passing the calls on. Those that update or warm up are
-/// collective.
+/// has a default, and a strategy may wrap another by passing the calls on. Those that update, warm up,
+/// continue or switch weights are collective.
 class UpdateStrategy {
  public:
   /// Blocks the host until the device has worked out whether the step is skipped, its clipping and its
@@ -39,7 +41,7 @@ class UpdateStrategy {
 
   virtual ~UpdateStrategy() = default;
 
-  /// Switches to this rank's own weights, where ranks differ between exchanges as in 0/1 Adam.
+  /// Switches to this rank's own weights, where ranks differ between exchanges as in 0/1 Adam and DiLoCo.
   virtual void use_local_weights() {}
   /// Whether backward is to sum this step's gradients over the ranks.
   [[nodiscard]] virtual bool reduces_gradients() const { return true; }

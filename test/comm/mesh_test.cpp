@@ -31,8 +31,33 @@ TEST_CASE("experts are spread over consecutive ranks, and replicated across thos
   const Mesh mesh(6, with_ep_size(2));
   CHECK(members(mesh.world(), 3) == Ranks{0, 1, 2, 3, 4, 5});
   CHECK(members(mesh.expert_parallel(), 3) == Ranks{2, 3});
-  CHECK(members(mesh.expert_replicas(), 3) == Ranks{1, 3, 5});
+  CHECK(members(mesh.holders_of_experts().all(), 3) == Ranks{1, 3, 5});
   CHECK(Mesh::fewest_ranks(with_ep_size(2)) == 2);
+}
+
+TEST_CASE("workers are runs of ranks, and sharding groups are runs within those") {
+  config::Config config = with_ep_size(2);
+  config.zero.group_size = 4;
+  config.diloco = {.workers = 2};
+  const Mesh mesh(16, config);
+  CHECK(members(mesh.worker(), 13) == Ranks{8, 9, 10, 11, 12, 13, 14, 15});
+  CHECK(members(mesh.across_workers(), 13) == Ranks{5, 13});
+  CHECK(members(mesh.holders_of_dense().sharding, 13) == Ranks{12, 13, 14, 15});
+  CHECK(members(mesh.holders_of_dense().replicas, 13) == Ranks{9, 13});
+  CHECK(members(mesh.holders_of_experts().sharding, 13) == Ranks{13, 15});
+  CHECK(members(mesh.holders_of_experts().all(), 13) == Ranks{9, 11, 13, 15});
+  CHECK(Mesh::fewest_ranks(config) == 8);
+}
+
+TEST_CASE("experts may be spread over several sharding groups") {
+  config::Config config = with_ep_size(4);
+  config.zero.group_size = 2;
+  const Mesh mesh(8, config);
+  CHECK(members(mesh.expert_parallel(), 5) == Ranks{4, 5, 6, 7});
+  CHECK(members(mesh.holders_of_dense().sharding, 5) == Ranks{4, 5});
+  CHECK(members(mesh.holders_of_dense().replicas, 5) == Ranks{1, 3, 5, 7});
+  CHECK(members(mesh.holders_of_experts().sharding, 5) == Ranks{5});
+  CHECK(members(mesh.holders_of_experts().replicas, 5) == Ranks{1, 5});
 }
 
 TEST_CASE("a group may span any axes, whether or not they are neighbours") {
@@ -46,22 +71,22 @@ TEST_CASE("a group may span any axes, whether or not they are neighbours") {
 
 TEST_CASE("groups of the same ranks are equal, so that they share a communicator") {
   const Mesh dense(4, with_ep_size(1));
-  CHECK(std::set{dense.world(), dense.expert_replicas()}.size() == 1);
+  CHECK(std::set{dense.world(), dense.holders_of_experts().all()}.size() == 1);
   const Mesh square(4, with_ep_size(2));
-  CHECK(std::set{square.world(), square.expert_replicas(), square.expert_parallel()}.size() == 3);
+  CHECK(std::set{square.world(), square.holders_of_experts().all(), square.expert_parallel()}.size() == 3);
 }
 
 TEST_CASE("a host has fewer of a group's members the further apart they are") {
   const Mesh mesh(32, with_ep_size(4));
   CHECK(mesh.world().members_among(8) == 8);
   CHECK(mesh.expert_parallel().members_among(8) == 4);
-  CHECK(mesh.expert_replicas().members_among(8) == 2);
-  CHECK(mesh.expert_replicas().members_among(2) == 1);
+  CHECK(mesh.holders_of_experts().all().members_among(8) == 2);
+  CHECK(mesh.holders_of_experts().all().members_among(2) == 1);
 }
 
 TEST_CASE("axes that do not multiply to the ranks are refused by name") {
   CHECK(input_error_of([] { static_cast<void>(Mesh(4, with_ep_size(3))); }) ==
-        "4 ranks cannot be arranged as data 1 x expert 3");
+        "4 ranks cannot be arranged as expert 3");
   CHECK_CONTAINS(input_error_of([] { static_cast<void>(Mesh(4, {{"a", 2}, {"b", 4}})); }), "a 2 x b 4");
   CHECK_CONTAINS(input_error_of([] { static_cast<void>(Mesh(4, {{"a", 0}, {"b", Mesh::kRest}})); }), "a 0");
   CHECK_CONTAINS(input_error_of([] { static_cast<void>(Mesh(4, {{"a", -2}, {"b", -2}})); }), "a -2");

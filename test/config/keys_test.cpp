@@ -162,6 +162,7 @@ Trial trial_of(const Key& key, std::size_t type) {
       {"amp.loss_scale", {"2", {"amp.enabled=true"}}},
       {"torch_autocast.dtype", {"torch.bfloat16", {"torch_autocast.enabled=true"}}},
       {"comms_logger.prof_ops", {"all_gather", {"comms_logger.prof_all=false"}}},
+      {"train.diloco.delay", {"3"}},
       {"train.keep_last", {"3"}},
       {"train.best_metric", {"exact_match", {"train.eval_every=5"}}},
       {"train.patience", {"3", {"train.eval_every=5"}}},
@@ -177,6 +178,7 @@ Trial trial_of(const Key& key, std::size_t type) {
   if (key.path == "optimizer.params.bias_correction" && type > 2) trial.value = "true";
   if (section == "data.columns" || key.path.starts_with("data.chat_"))
     setting.insert(setting.end(), {"model.name=gpt2", "model.task=chat", "data.train=chats.jsonl"});
+  if (section == "train.diloco") setting.emplace_back("train.diloco.workers=4");
   if (section == "model.moe") setting.emplace_back("model.name=moe-gpt");
   if (monitors.contains(section) && name_of(key.path) != "enabled")
     setting.push_back(section + ".enabled=true");
@@ -277,11 +279,12 @@ TEST_CASE("every unsupported key is an error when on and accepted when off") {
 
 TEST_CASE("every key takes \"auto\", and refuses a value of another type") {
   const Config plain = config_of("{}");
-  const Config with_lora = config_of("{}", {"model.lora={}"});  // The section itself turns it on.
   for (const Key& key : test_catalog().keys().all()) {
     if (key.path == "extends" || key.path == "bfloat16") continue;
     CAPTURE(key.path);
-    const Config expected = section_of(key.path) == "model.lora" ? with_lora : plain;
+    const std::string section = section_of(key.path);
+    const bool turns_on = section == "model.lora" || section == "train.diloco";  // The section itself does.
+    const Config expected = turns_on ? config_of("{}", {section + "={}"}) : plain;
     if (name_of(key.path) != "enabled") CHECK(config_of("{}", {key.path + "=auto"}) == expected);
     if (key.rule.type == Rule::Type::kAny) continue;
     const std::string wrong = key.path + "=[[]]";

@@ -51,7 +51,7 @@ TEST_CASE("Muon's two rates each fall back on lr") {
 
 TEST_CASE("compression refuses ZeRO and crossed bounds, and says when it would never start") {
   CHECK_CONTAINS(error_of("{}", {"optimizer.type=OneBitLamb", "zero_optimization=true", "fp16.enabled=true"}),
-                 "Set the stage to 0, or use the type Lamb.");
+                 "set the stage to 0; or use the type Lamb.");
   CHECK_CONTAINS(error_of("{}", {"optimizer.type=Lamb", "optimizer.params.max_coeff=0.001"}),
                  "min_coeff is 0.01, which is above optimizer.params.max_coeff 0.001");
   CHECK_CONTAINS(warnings_of({"optimizer.type=OneBitAdam", "optimizer.params.freeze_step=100"}),

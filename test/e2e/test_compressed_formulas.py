@@ -18,17 +18,17 @@ def round_up(count, multiple):
 class Unit:
     """Tensors in one flat buffer, each at a multiple of 128 elements. The vocabulary is padded."""
 
-    def __init__(self, tensors):
+    def __init__(self, tensors, shards):
         self.places, size = {}, 0
         for p in tensors:
             self.places[p] = slice(size, size + p.numel())
             size += 320 * p.shape[1] if len(p) == 257 else round_up(p.numel(), 128)
-        self.size = round_up(size, 128 * RANKS)
+        self.size = round_up(size, 128 * RANKS * shards)
         self.trained = {p: place for p, place in self.places.items() if p.requires_grad}
         self.p = self.flat(lambda p: p.detach())
         self.decay = self.flat(lambda p: torch.full_like(p, DECAY * (p.dim() == 2)))
         self.m, self.v = np.zeros((2, self.size), np.float32)
-        self.reduce = SignAllReduce(RANKS, self.size)
+        self.reduces = [SignAllReduce(RANKS, self.size // shards) for _ in range(shards)]
         self.trust = {}
         self.forget_drift()
 
@@ -65,7 +65,11 @@ class Unit:
         return np.clip(m / np.where(self.d == 0, 1, np.abs(self.d)), -limit, limit)
 
     def average(self, inputs):
-        return self.reduce([x.astype(np.float32) for x in inputs], self.d)[0]
+        """Each shard by itself, across the groups."""
+        *of_ranks, d = (np.split(x.astype(np.float32), len(self.reduces)) for x in (*inputs, self.d))
+        return np.concatenate(
+            [reduce([x[i] for x in of_ranks], d[i])[0] for i, reduce in enumerate(self.reduces)]
+        )
 
     def take(self, amount):
         """Returns the momentum as it will be a step later."""
@@ -158,13 +162,16 @@ def subject(shared_dstrain, build_dir):
         ),
     ],
 )
-def test_two_ranks_do_what_the_formulas_say(subject, kind, rule, options):
+@pytest.mark.parametrize("shards", [1, 3])
+def test_two_ranks_or_two_groups_do_what_the_formulas_say(subject, kind, rule, options, shards):
+    zero = {"zero_optimization": {"stage": 3, "mics_shard_size": shards}} if shards > 1 else {}
     common = {"eps": EPS, "weight_decay": DECAY}
-    run = subject.train(kind, options | common, STEPS, {"gradient_clipping": 0}, ranks=RANKS)
+    run = subject.train(kind, options | common, STEPS, {"gradient_clipping": 0}, zero, ranks=RANKS * shards)
 
     model = subject.model()
     gpt = model.transformer
-    units = [Unit([gpt.wte.weight, gpt.wpe.weight]), Unit(gpt.h[0].parameters()), Unit(gpt.ln_f.parameters())]
+    tensors = [[gpt.wte.weight, gpt.wpe.weight], gpt.h[0].parameters(), gpt.ln_f.parameters()]
+    units = [Unit(each, shards) for each in tensors]
     losses, norms = [], []
     for t, batch in enumerate(subject.batches(STEPS), 1):
         gradients, loss = {unit: [] for unit in units}, 0

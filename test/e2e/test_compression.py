@@ -99,7 +99,7 @@ def test_bytes_fall_fifteenfold_from_fp16_whichever_backend_is_named(dstrain, ba
 @pytest.mark.parametrize("stage", [1, 2, 3])
 def test_zero_is_refused_before_the_data_is_read(dstrain, kind, stage):
     run = dstrain.attempt(compressed(kind, 2), BF16, layout(stage), {"data.train": "missing.json"})
-    run.assert_error(2, kind, "zero_optimization.stage")
+    run.assert_error(2, kind, "zero_optimization.stage", "zero_optimization.mics_shard_size")
     assert "missing.json" not in run.stderr
 
 

@@ -71,6 +71,8 @@ CHECKS = {
     "a decoder": ("H100", ["llama/cpu/cudnn", "llama/cpu/flash", "llama/cpu/chat", "plan/llama/stage3"]),
     "offload": ("H100", ["squad/offload/nvme", "resnet/offload/nvme"]),
     "LoRA": ("H100", ["squad/lora/cpu", "llama/lora/cpu", "squad/lora/stage3", "plan/gpt/lora"]),
+    "hybrid sharding": ("H100", ["moe/hybrid/4", "llama/hybrid/6", "gpt/hybrid/signs"]),
+    "DiLoCo": ("H100", ["gpt/diloco/cpu", "moe/diloco/offload", "llama/diloco/eager"]),
     "a resume": ("H100", ["recover/resume/gpt", "squad/evaluating"]),
     "a T4": ("T4", ["mlm/cpu/fp16", "moe/cpu/fp16"]),
     "the plan": (

@@ -7,7 +7,11 @@ namespace {
 
 using comm::Collective;
 
-comm::Mesh mesh(std::int64_t ep_size) { return {32, {{"data", comm::Mesh::kRest}, {"expert", ep_size}}}; }
+comm::Mesh mesh(std::int64_t ep_size) {
+  config::Config config;
+  config.model.moe.ep_size = ep_size;
+  return {32, config};
+}
 
 /// How many times a rank's bytes cross a link that its host's eight ranks share.
 double crossings(Collective kind, const comm::RankGroup& group, bool has_rings) {
@@ -23,8 +27,8 @@ TEST_CASE("a ring leaves a host once, and messages to each rank leave it once fo
 
 TEST_CASE("experts on one host cost nothing, and their replicas' rings share its link") {
   CHECK(crossings(Collective::kAllToAll, mesh(8).expert_parallel(), true) == 0);
-  CHECK(crossings(Collective::kAllReduce, mesh(8).expert_replicas(), true) == doctest::Approx(8));
-  CHECK(crossings(Collective::kAllReduce, mesh(2).expert_replicas(), true) == doctest::Approx(2));
+  CHECK(crossings(Collective::kAllReduce, mesh(8).holders_of_experts().all(), true) == doctest::Approx(8));
+  CHECK(crossings(Collective::kAllReduce, mesh(2).holders_of_experts().all(), true) == doctest::Approx(2));
 }
 
 }  // namespace

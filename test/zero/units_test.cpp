@@ -145,8 +145,8 @@ class ToyRun {
     units_->start_gathers();
     device_->join();
     Weights saved;
-    for (Unit& unit : *units_) {
-      unit.visit_masters([&](const params::Segment& segment, std::span<const float> values) {
+    for (Unit* unit : units_->checkpointed()) {
+      unit->visit_masters([&](const params::Segment& segment, std::span<const float> values) {
         const at::Tensor& whole = saved.try_emplace(segment.tensor->name, at::zeros({kWidth})).first->second;
         std::ranges::copy(values, data_of<float>(whole) + segment.first_element);
       });
@@ -207,12 +207,20 @@ config::Config layout(int stage, DType dtype = DType::kBFloat16, Tier optimizer 
   return config;
 }
 
+config::Config in_groups(std::int64_t size, config::Config config) {
+  config.zero.group_size = world().size() % size == 0 ? size : 1;
+  return config;
+}
+
 std::map<std::string, config::Config> layouts() {
   return {{"stage 0", layout(0)},
           {"stage 0 in fp32", layout(0, DType::kFloat32)},
           {"stage 1, offloaded", layout(1, DType::kBFloat16, Tier::kCpu)},
           {"stage 2", layout(2)},
           {"stage 3", layout(3)},
+          {"stage 2 in groups of 2", in_groups(2, layout(2))},
+          {"stage 3 in groups of 2, all on cpu",
+           in_groups(2, layout(3, DType::kBFloat16, Tier::kCpu, Tier::kCpu))},
           {"stage 3 in fp32", layout(3, DType::kFloat32)},
           {"stage 3, optimizer on nvme", layout(3, DType::kBFloat16, Tier::kNvme)},
           {"stage 3, all on cpu", layout(3, DType::kBFloat16, Tier::kCpu, Tier::kCpu)},
@@ -229,8 +237,7 @@ std::int64_t bytes_sent_in(const Schedule& schedule, MicroStep at) {
   std::int64_t bytes = 0;
   const auto add = [&](const std::vector<Action>& actions) {
     for (const Action action : actions) {
-      if (const std::optional<Transfer> transfer = schedule.transfer_of(action))
-        bytes += transfer->bytes_sent();
+      for (const Transfer& transfer : schedule.transfers_of(action, at)) bytes += transfer.bytes_sent();
     }
   };
   for (std::size_t block = 0; block < kBlocks; ++block) {
@@ -248,7 +255,7 @@ Weights train(const config::Config& config, bool gather_only) {
   ToyRun run(config, gather_only);
   for (int step = 0; step < kSteps; ++step) {
     run.step();
-    static_cast<void>(run.save());  // A save borrows the slots, which must not disturb the next step.
+    static_cast<void>(run.save());  // A save must not disturb the next step.
   }
   return run.save();
 }
@@ -269,19 +276,18 @@ TEST_CASE("units allocate and send exactly what their schedule adds up to") {
   }
 }
 
-TEST_CASE("a gather-only base trains its adapters as a frozen one does, and only it is saved rounded") {
+TEST_CASE("a gather-only base trains its adapters as a frozen one does") {
   for (const auto& named : layouts()) {
     INFO(named.first);
     const Weights frozen = train(named.second, /*gather_only=*/false);
     const Weights gathered = train(named.second, /*gather_only=*/true);
-    REQUIRE(gathered.size() == frozen.size());
+    REQUIRE(gathered.size() == kBlocks);
     for (const auto& entry : frozen) {
       const std::string& name = entry.first;
       INFO(name);
       const at::Tensor start = start_of({.name = name, .shape = {kWidth}});
       const bool is_base = name.starts_with("base");
-      const at::Tensor rounded = start.to(scalar_type(named.second.precision.parameters)).to(at::kFloat);
-      CHECK(at::equal(gathered.at(name), is_base ? rounded : entry.second));
+      if (!is_base) CHECK(at::equal(gathered.at(name), entry.second));
       CHECK(at::equal(entry.second, start) == (is_base || name == "adapter.0"));
     }
   }

@@ -120,9 +120,13 @@ std::unique_ptr<Device> open_device(const World& world, const config::Config& co
   world.limit_waits(config.train.timeout_s);
   std::unique_ptr<Device> device = gpu ? open_gpu(world, config, *gpu) : open_cpu(world, config);
   device->world_ = &world;
+  device->across_workers_ =
+      make_mpi_group(world, config.train.timeout_s)->subgroup(device->groups().mesh().across_workers());
   if (config.monitors.collectives.enabled) {
     device->log_ = std::make_unique<CollectiveLog>(*device, config.monitors.collectives);
     device->groups().record_in(*device->log_);
+    if (device->across_workers_->size() > 1)
+      device->across_workers_->record_in(*device->log_, /*on_host=*/true);
   }
   return device;
 }

@@ -7,13 +7,11 @@
 #include <string>
 
 #include "comm/group.h"
+#include "comm/work_queue.h"
 #include "comm/world.h"
 #include "config/config.h"
 
 namespace dstrain::comm {
-
-/// Names a piece of work on the side stream. The default names none.
-enum class Ticket : std::int64_t {};
 
 /// A point on the stream that was being issued to: the main one, or inside `submit` the side one.
 class Marker {
@@ -39,6 +37,8 @@ class Device {
   [[nodiscard]] virtual at::Device torch_device() const = 0;
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual const Groups& groups() const = 0;
+  /// `Mesh::across_workers`, for tensors on the host. It is for a `WorkerLink` alone.
+  [[nodiscard]] Group& across_workers() const { return *across_workers_; }
 
   /// Queues `work` on the side stream, after everything issued so far on either stream. It may run after the
   /// caller is gone, so it must hold its tensors by value; and they must not be freed before it is waited
@@ -81,6 +81,7 @@ class Device {
 
   const World* world_ = nullptr;
   std::unique_ptr<CollectiveLog> log_;
+  std::unique_ptr<Group> across_workers_;
 };
 
 /// Chooses each rank's device, prints the map, and connects the ranks. train.timeout_s limits `world`'s waits
