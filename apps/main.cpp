@@ -46,7 +46,7 @@ using enum Command::Config;
 constexpr Command kCommands[] = {
     {"train", "Train, which is also what no subcommand does", train_command, kRequired, true},
     {"check", "Validate a config, and say what it will do", check_command, kRequired},
-    {"plan", "Estimate memory and traffic at every ZeRO stage, and say which to pick", plan_command,
+    {"plan", "Estimate memory, traffic and speed in each layout, and say which to pick", plan_command,
      kRequired},
     {"prepare", "Tokenise the data into the cache", prepare_command, kRequired},
     {"eval", "Score a trained model, and print the result as JSON", eval_command, kOptional, true},

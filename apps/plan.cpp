@@ -27,6 +27,7 @@ struct PlanArguments {
   std::optional<std::string> host_memory;
   std::optional<std::int64_t> ranks_per_host;
   std::optional<std::string> link_speed;
+  std::optional<std::string> intra_host_speed;
   std::optional<double> compute_ms;
   bool json = false;
 };
@@ -36,16 +37,35 @@ std::optional<std::int64_t> stated_size(const std::optional<std::string>& text, 
   return text ? plan::parse_size(*text, flag) : plan::size_in_variable(variable);
 }
 
-config::Request with_ranks(const comm::World& world, config::Request request) {
-  if (request.ranks) return request;
-  if (world.size() > 1) {
-    request.ranks = world.size();
-    return request;
+/// By default the ranks are spread evenly over the fewest hosts. A link between hosts means that there are
+/// several.
+std::int64_t ranks_per_host_among(std::int64_t ranks, const PlanArguments& arguments) {
+  const std::int64_t hosts = kernels::divide_up(ranks, kUsualRanksPerHost);
+  return arguments.ranks_per_host.value_or(
+      hosts == 1 && arguments.link_speed ? 1 : kernels::divide_up(ranks, hosts));
+}
+
+/// The ranks that share a host's memory and its link. The config's own workers or groups are taken for hosts.
+std::int64_t ranks_per_host_of(const PlanArguments& arguments, const config::Config& config) {
+  const std::int64_t ranks = plan::ranks_of(config);
+  for (const std::int64_t group :
+       {config.diloco ? ranks / config.diloco->workers : 0, config.zero.group_size}) {
+    if (!arguments.ranks_per_host && group > 0 && group < ranks && group <= kUsualRanksPerHost) return group;
   }
-  world.together([&] {
-    const config::Settings settings(request, job::catalog());
-    request.ranks = std::max(plan::ranks_of(settings.config()), comm::Mesh::fewest_ranks(settings.config()));
-  });
+  return ranks_per_host_among(ranks, arguments);
+}
+
+config::Request with_ranks_and_hosts(const comm::World& world, config::Request request,
+                                     const PlanArguments& arguments) {
+  std::int64_t ranks = request.ranks.value_or(world.size());
+  if (!request.ranks && ranks == 1) {
+    world.together([&] {
+      const config::Settings settings(request, job::catalog());
+      ranks = std::max(plan::ranks_of(settings.config()), comm::Mesh::fewest_ranks(settings.config()));
+    });
+  }
+  request.ranks = ranks;
+  request.hosts = kernels::divide_up(ranks, ranks_per_host_among(ranks, arguments));
   return request;
 }
 
@@ -114,18 +134,26 @@ std::vector<std::string> assumptions_about(const Target& target, const plan::Cap
   return assumptions;
 }
 
-// Ranks share a link only if the user says so. Hosts built for training have one for each GPU.
-plan::Speeds speeds_of(const PlanArguments& arguments, const Target& target) {
+plan::Speeds speeds_of(const PlanArguments& arguments, const Target& target, const config::Config& config) {
   constexpr double kShortestMs = 1e-3;
   constexpr double kLongestMs = 1e9;
-  plan::Speeds speeds{.compute_ms = arguments.compute_ms, .gpu_name = target.gpu ? target.gpu->name : ""};
-  if (arguments.link_speed) {
-    speeds.network = {plan::parse_rate(*arguments.link_speed, "--link-speed"),
-                      arguments.ranks_per_host.value_or(1),
-                      /*has_rings=*/target.gpu.has_value()};
+  plan::Speeds speeds{.network = {.ranks_per_host = ranks_per_host_of(arguments, config),
+                                  .has_rings = target.gpu.has_value()},
+                      .compute_ms = arguments.compute_ms,
+                      .gpu_name = target.gpu ? target.gpu->name : ""};
+  plan::Network& network = speeds.network;
+  if (arguments.link_speed) network.bytes_per_s = plan::parse_rate(*arguments.link_speed, "--link-speed");
+  if (const monitor::Card* card = monitor::find_card(speeds.gpu_name))
+    network.inside_bytes_per_s = 1e9 * card->link_gb_per_s;
+  if (arguments.intra_host_speed)
+    network.inside_bytes_per_s = plan::parse_rate(*arguments.intra_host_speed, "--intra-host-speed");
+  const bool can_predict =
+      network.knows_link() || (network.knows_inside() && plan::ranks_of(config) <= network.ranks_per_host);
+  if (!can_predict && (speeds.compute_ms || arguments.intra_host_speed)) {
+    throw InputError("{} is for a prediction, which needs --link-speed too",
+                     speeds.compute_ms ? "--compute-ms" : "--intra-host-speed");
   }
   if (!speeds.compute_ms) return speeds;
-  if (!speeds.network) throw InputError("--compute-ms is for a prediction, which needs --link-speed too");
   if (const double ms = *speeds.compute_ms; std::isnan(ms) || ms < kShortestMs || ms > kLongestMs)
     throw InputError("--compute-ms is {}, but it must be from {} to {}", ms, kShortestMs, kLongestMs);
   return speeds;
@@ -133,10 +161,10 @@ plan::Speeds speeds_of(const PlanArguments& arguments, const Target& target) {
 
 void show_plan(const comm::World& world, const config::Request& given, const PlanArguments& arguments) {
   log::reserve_standard_output();
-  const config::Request request = with_ranks(world, given);
+  const config::Request request = with_ranks_and_hosts(world, given, arguments);
   config::Settings settings = load_settings(world, request);
   const Target target = target_of(arguments, settings.config());
-  plan::Speeds speeds = speeds_of(arguments, target);
+  const plan::Speeds speeds = speeds_of(arguments, target, settings.config());
   job::Job job =
       job::Job::for_plan(world, std::move(settings), cache_request(request, data::CacheUse::kInspect));
   const config::Config& config = job.config();
@@ -144,13 +172,17 @@ void show_plan(const comm::World& world, const config::Request& given, const Pla
   plan::Workload workload = job::workload_of(job, target.gpu);
   if (target.gpu) workload.process += kCudaOnHost;
   if (plan::ranks_of(config) > 1 && world.size() == 1) workload.process += kMpiOnHost;
-  const std::int64_t ranks_per_host =
-      std::min(plan::ranks_of(config), arguments.ranks_per_host.value_or(kUsualRanksPerHost));
-  speeds.ranks_per_host = ranks_per_host;
+  const std::int64_t ranks_per_host = std::min(plan::ranks_of(config), speeds.network.ranks_per_host);
   const plan::Planner planner(std::move(workload), capacity_of(arguments, target, config, ranks_per_host));
 
   std::vector<std::string> assumptions = job.assumptions();
   std::ranges::move(assumptions_about(target, planner.capacity(), config), std::back_inserter(assumptions));
+  if (!arguments.ranks_per_host && (ranks_per_host < plan::ranks_of(config) || arguments.link_speed)) {
+    assumptions.push_back(
+        ranks_per_host == 1
+            ? "each rank has a host of its own; --ranks-per-host changes that"
+            : fmt::format("a host has {} ranks; --ranks-per-host changes that", ranks_per_host));
+  }
   if (job.settings().leaves_micro_batch_open()) job.set_micro_batch(planner.automatic_micro_batch(config));
   print(world, plan::report(planner, job.settings(), assumptions, speeds, arguments.json));
 }
@@ -168,11 +200,17 @@ Action plan_command(CLI::App& parser, config::Request& request) {
       ->type_name("SIZE");
   parser.add_option("--host-memory", arguments->host_memory, "The memory that the job may use on each host")
       ->type_name("SIZE");
-  parser.add_option("--ranks-per-host", arguments->ranks_per_host, "Default: all of them, up to 8")
+  parser
+      .add_option("--ranks-per-host", arguments->ranks_per_host,
+                  "The ranks that share a host's memory and link. Default: up to 8")
       ->check(CLI::Range(1, 1 << 20));
   parser
       .add_option("--link-speed", arguments->link_speed,
-                  "Predict step times over links of this speed, such as 10Gbit")
+                  "Compare layouts over links of this speed between hosts, such as 10Gbit")
+      ->type_name("RATE");
+  parser
+      .add_option("--intra-host-speed", arguments->intra_host_speed,
+                  "A rank's link inside a host, such as 32GB/s. Default: the card's")
       ->type_name("RATE");
   parser.add_option("--compute-ms", arguments->compute_ms, "The measured time of one rank's share of a step")
       ->check(CLI::PositiveNumber);

@@ -64,17 +64,15 @@ std::int64_t take_within_round(Values& values, std::string_view path, std::int64
 // never taken for the same one without. The number of workers is not, so that it may change on a resume.
 std::optional<Diloco> read_diloco(Values& values, const Config& config, std::optional<std::int64_t> ranks,
                                   std::int64_t hosts) {
-  constexpr std::int64_t kUsualInnerSteps = 64;
-  constexpr std::int64_t kUsualFragments = 4;
-  constexpr std::int64_t kUsualDelay = 2;
   if (!values.has_section("train.diloco")) return std::nullopt;
   Diloco diloco{.workers = values.take_or(kWorkers, Node::of_whole(hosts), "one for each host").integer()};
   if (diloco.workers == 0) return std::nullopt;
-  diloco.inner_steps = values.take_or(kInnerSteps, Node::of_whole(kUsualInnerSteps), "default").integer();
+  diloco.inner_steps =
+      values.take_or(kInnerSteps, Node::of_whole(kUsualDiloco.inner_steps), "default").integer();
   diloco.outer_lr = values.take("train.diloco.outer_lr").number;
   diloco.outer_momentum = values.take("train.diloco.outer_momentum").number;
-  diloco.fragments = take_within_round(values, kFragments, kUsualFragments, diloco.inner_steps);
-  diloco.delay = take_within_round(values, kDelay, kUsualDelay, diloco.inner_steps - 1);
+  diloco.fragments = take_within_round(values, kFragments, kUsualDiloco.fragments, diloco.inner_steps);
+  diloco.delay = take_within_round(values, kDelay, kUsualDiloco.delay, diloco.inner_steps - 1);
   diloco.bits = static_cast<int>(values.take(kBits).integer());
   if (!std::has_single_bit(static_cast<unsigned>(diloco.bits)))
     values.refuse(kBits, "but it must be 2, 4, 8, 16 or 32.");

@@ -22,7 +22,7 @@ WorkerResults::WorkerResults(comm::WorkerLink& link, const fp16::StepResult& own
                              bool with_stats)
     : link_(&link) {
   const std::size_t stat_bytes = with_stats ? own.step_stats().size_bytes() : 0;
-  const auto bytes = static_cast<std::int64_t>(sizeof(WorkerReport) + stat_bytes);
+  const std::int64_t bytes = message_bytes(with_stats ? std::ssize(own.step_stats()) : 0);
   messages_ = at::empty({link.workers(), bytes}, at::kByte);
   ticket_ = link.submit(bytes * (link.workers() - 1), [=, flat = messages_.view(-1)](comm::Group& workers) {
     const WorkerReport report{own.state(), own.control_flags(), labels};
@@ -31,6 +31,10 @@ WorkerResults::WorkerResults(comm::WorkerLink& link, const fp16::StepResult& own
     std::ranges::copy(std::as_bytes(own.step_stats()).first(stat_bytes), message + sizeof report);
     workers.all_gather(flat);
   });
+}
+
+std::int64_t WorkerResults::message_bytes(std::int64_t stat_count) {
+  return std::int64_t{sizeof(WorkerReport)} + stat_count * std::int64_t{sizeof(float)};
 }
 
 // The statistics are shares, or are only used as such, so their mean is the run's.

@@ -16,6 +16,9 @@ class WorkerResults {
   /// Collective.
   WorkerResults(comm::WorkerLink& link, const fp16::StepResult& own, std::int64_t labels, bool with_stats);
 
+  /// The size of one worker's results, with this many step statistics.
+  static std::int64_t message_bytes(std::int64_t stat_count);
+
   /// Waits for them. Makes `result` the whole run's, the same on all ranks, and returns each worker's state.
   std::vector<kernels::StepState> combine_into(fp16::StepResult& result) const;
 

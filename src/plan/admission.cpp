@@ -120,8 +120,9 @@ void admit(const comm::World& world, const Planner& planner, const config::Confi
 
 void suggest_stage(const comm::World& world, const Planner& planner, const config::Settings& settings,
                    const comm::Device& device) {
-  const Speeds speeds{.gpu_name = device.name(),
-                      .ranks_per_host = std::ranges::count(world.all_gather(world.host()), world.host())};
+  const Speeds speeds{
+      .network = {.ranks_per_host = std::ranges::count(world.all_gather(world.host()), world.host())},
+      .gpu_name = device.name()};
   world.on_leader([&] {
     if (const std::optional<FasterStage> faster = faster_stage(planner, settings, settings.config(), speeds))
       log::info("{}", faster->describe());

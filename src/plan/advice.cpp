@@ -24,6 +24,7 @@ void add_zero_overrides(const config::Zero& from, const config::Zero& to,
     overrides.push_back(fmt::format("zero_optimization.{}={}", key, value));
   };
   if (to.stage != from.stage) set("stage", to.stage);
+  if (to.group_size != from.group_size) set("mics_shard_size", to.group_size);
   if (to.optimizer.device != from.optimizer.device)
     set("offload_optimizer.device", name_of(to.optimizer.device));
   if (to.parameters.device != from.parameters.device)
@@ -32,7 +33,7 @@ void add_zero_overrides(const config::Zero& from, const config::Zero& to,
   if (uses_disk(to) && !uses_disk(from)) set("offload_optimizer.nvme_path", "FOLDER");
 }
 
-// Another type replaces the whole section, so the parameters must be said again. It is a compressed one.
+// Another type replaces the whole section, so the parameters must be said again.
 void add_optimizer_overrides(const Config& layout, std::vector<std::string>& overrides) {
   const config::Optimizer& to = layout.optimizer;
   const config::Optimizer usual;
@@ -40,24 +41,25 @@ void add_optimizer_overrides(const Config& layout, std::vector<std::string>& ove
   const auto set = [&](std::string_view key, const auto& value, bool is_usual = false) {
     if (!is_usual) overrides.push_back(fmt::format("optimizer.params.{}={}", key, value));
   };
-  set(to.type == Type::kZeroOneAdam ? "var_freeze_step" : "freeze_step",
-      layout.compression.value_or(config::Compression{}).freeze_step);
+  if (layout.compression)
+    set(to.type == Type::kZeroOneAdam ? "var_freeze_step" : "freeze_step", layout.compression->freeze_step);
   set("lr", to.lr);
   set("weight_decay", to.weight_decay, to.weight_decay == 0);
   set("betas", fmt::format("[{},{}]", to.beta1, to.beta2),
       to.beta1 == usual.beta1 && to.beta2 == usual.beta2);
   set("eps", to.eps, to.eps == usual.eps);
-  set("bias_correction", true, !to.bias_correction);
-  if (to.type != Type::kOneBitLamb) return;
+  set("bias_correction", to.bias_correction, to.bias_correction != layout.compression.has_value());
+  if (to.type != Type::kOneBitLamb && to.type != Type::kLamb) return;
   set("max_coeff", to.max_coeff, to.max_coeff == usual.max_coeff);
   set("min_coeff", to.min_coeff, to.min_coeff == usual.min_coeff);
 }
 
 }  // namespace
 
-std::string_view name_of(Type compressed) {
-  if (compressed == Type::kOneBitLamb) return "OneBitLamb";
-  return compressed == Type::kZeroOneAdam ? "ZeroOneAdam" : "OneBitAdam";
+std::string_view name_of(Type type) {
+  if (type == Type::kAdam || type == Type::kLamb) return type == Type::kAdam ? "Adam" : "Lamb";
+  if (type == Type::kOneBitLamb) return "OneBitLamb";
+  return type == Type::kZeroOneAdam ? "ZeroOneAdam" : "OneBitAdam";
 }
 
 std::string_view name_of(Tier tier) {
@@ -68,6 +70,7 @@ std::string_view name_of(Tier tier) {
 std::string name_of(const Config& layout) {
   const config::Zero& zero = layout.zero;
   std::string name = fmt::format("stage {}", zero.stage);
+  if (zero.group_size > 0) name += fmt::format(" in groups of {}", zero.group_size);
   if (zero.optimizer.device != Tier::kNone) {
     name += fmt::format(", {} on {}", zero.parameters.device == zero.optimizer.device ? "all" : "optimizer",
                         name_of(zero.optimizer.device));
@@ -77,6 +80,14 @@ std::string name_of(const Config& layout) {
   return layout.recomputes ? name + ", recomputed" : name;
 }
 
+std::string full_name_of(const Config& layout) {
+  std::string name = name_of(layout);
+  if (layout.compression) name = fmt::format("{} at {}", plan::name_of(layout.optimizer.type), name);
+  if (!layout.diloco) return name;
+  return fmt::format("DiLoCo with {} workers {} {}", layout.diloco->workers,
+                     layout.compression ? "and" : "at", name);
+}
+
 std::vector<std::string> overrides_between(const Config& config, const Config& layout) {
   std::vector<std::string> overrides;
   add_zero_overrides(config.zero, layout.zero, overrides);
@@ -84,6 +95,8 @@ std::vector<std::string> overrides_between(const Config& config, const Config& l
   if (config.zero.stage == 0 && layout.zero.stage > 0 && config.precision.parameters == DType::kFloat32)
     overrides.emplace_back("data_types.param_dtype=fp32");
   if (layout.optimizer.type != config.optimizer.type) add_optimizer_overrides(layout, overrides);
+  if (layout.diloco != config.diloco)
+    overrides.push_back(fmt::format("train.diloco.workers={}", layout.diloco ? layout.diloco->workers : 0));
   if (layout.recomputes != config.recomputes)
     overrides.push_back(fmt::format("activation_checkpointing.enabled={}", layout.recomputes));
   if (layout.batch != config.batch) {
@@ -92,6 +105,20 @@ std::vector<std::string> overrides_between(const Config& config, const Config& l
   }
   if (layout.train.eval_batch_size != config.train.eval_batch_size)
     overrides.push_back(fmt::format("train.eval_batch_size={}", layout.train.eval_batch_size));
+  return overrides;
+}
+
+std::vector<std::string> overrides_for(const config::Settings& settings, const Config& layout) {
+  std::vector<std::string> overrides = overrides_between(settings.config(), layout);
+  if (settings.config().zero.stage > 0 || layout.zero.stage == 0) return overrides;
+  const auto switch_off = [&](std::string_view key, std::string_view off) {
+    if (settings.is_unread(key)) overrides.push_back(fmt::format("{}={}", key, off));
+  };
+  if (layout.zero.group_size == 0) switch_off("zero_optimization.mics_shard_size", "0");
+  if (layout.zero.optimizer.device == Tier::kNone) {
+    switch_off("zero_optimization.offload_optimizer.device", "none");
+    switch_off("zero_optimization.cpu_offload", "false");
+  }
   return overrides;
 }
 
@@ -131,9 +158,10 @@ std::string list_remedies(const Planner& planner, const Config& config, const Po
 }
 
 std::string answer(const Config& config, const std::optional<Config>& pick) {
-  if (!pick && config.compression) {
-    return "A compressed optimizer works only at stage 0, which is not enough here: use more memory, a "
-           "smaller model, or an uncompressed optimizer with ZeRO.";
+  if (!pick && config.compression && config.zero.group_size == 0) {
+    return "A compressed optimizer does not fit at stage 0: shard it inside each host, with a higher stage "
+           "and "
+           "zero_optimization.mics_shard_size, or use more memory, or an uncompressed optimizer with ZeRO.";
   }
   if (!pick)
     return "No stage, offload or micro-batch is enough here: use more ranks, more memory or a smaller model.";

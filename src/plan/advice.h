@@ -1,17 +1,24 @@
 #pragma once
 
+#include "config/settings.h"
 #include "plan/planner.h"
 
 /// A planner's results in words, and as flags to paste.
 namespace dstrain::plan {
 
 std::string_view name_of(config::Offload::Device tier);
-std::string_view name_of(config::Optimizer::Type compressed);
-/// "stage 3, optimizer on cpu, recomputed".
+/// Of Adam, LAMB or a compressed optimizer.
+std::string_view name_of(config::Optimizer::Type type);
+/// "stage 3 in groups of 8, optimizer on cpu, recomputed".
 std::string name_of(const config::Config& layout);
+/// The same after any algorithm that changes the result: "DiLoCo with 4 workers at stage 1".
+std::string full_name_of(const config::Config& layout);
 
 /// Each KEY=VALUE for --set that turns `config` into `layout`.
 std::vector<std::string> overrides_between(const config::Config& config, const config::Config& layout);
+/// The same for the user's config. They also switch off the keys that its stage ignores and `layout`'s would
+/// not.
+std::vector<std::string> overrides_for(const config::Settings& settings, const config::Config& layout);
 /// The same as a command line has them.
 std::string flags_of(const std::vector<std::string>& overrides);
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
+#include "compress/fragments.h"
 #include "engine/graph_cache.h"
 #include "kernels/signs.h"
 #include "optim/optimizer.h"
@@ -170,6 +172,25 @@ void add_optimizer_extras(const PlannedJob& job, Estimate& estimate) {
     estimate.buffers += largest * kFloat;  // Muon's directions.
 }
 
+/// Adds DiLoCo's messages, which the host holds, and returns the fp32 values of them that a rank saves.
+std::int64_t add_diloco_messages(const PlannedJob& job, const config::Diloco& options, Estimate& estimate) {
+  const bool exchanges = options.workers > 1;
+  std::int64_t saved = 0;
+  std::int64_t largest = 0;
+  for (const compress::Fragment& fragment : compress::cut_into_fragments(job.schedule, options)) {
+    const std::int64_t message = compress::message_bytes(fragment.count, options);
+    const std::int64_t errors = exchanges && options.bits < 32 ? fragment.count / options.workers : 0;
+    const std::int64_t inbox = exchanges ? message : 0;
+    estimate.offloaded += message + inbox + errors * kFloat;
+    saved += kernels::divide_up(message, kFloat) + errors;
+    for (const UnitSpec* unit : fragment.units) largest = std::max(largest, unit->shard_size);
+  }
+  // A whole shard's message is made beside the masters.
+  (job.config.zero.optimizer.device == zero::Tier::kNone ? estimate.buffers : estimate.offloaded) +=
+      compress::message_bytes(largest, options);
+  return saved;
+}
+
 /// The most checkpoints on the disk at once. The next is written before an old one goes, and the newest that
 /// is known to work stays whatever keep_last says.
 std::int64_t most_checkpoints(const config::Config& config) {
@@ -185,17 +206,29 @@ std::int64_t most_checkpoints(const config::Config& config) {
   return std::min(most, by_steps_alone ? kernels::divide_up(steps, options.every_steps) + milestones : steps);
 }
 
-void add_saving(const PlannedJob& job, int moments, Estimate& estimate) {
+/// `own_values` are what each rank saves besides its units. It follows `train::CheckpointPart`.
+void add_saving(const PlannedJob& job, int moments, std::int64_t own_values, Estimate& estimate) {
+  const std::int64_t ranks = ranks_of(job.config);
+  const std::int64_t workers = job.mesh.across_workers().size();
+  // Where several groups of ranks have the same slices, they take turns to write a unit.
+  std::vector<std::int64_t> by_rank(job.mesh.worker().size());
   std::int64_t values = 0;
-  for (const UnitSpec& unit : job.schedule.units) {
+  for (std::int64_t number = 0; const UnitSpec& unit : job.schedule.units) {
     if (unit.set->gather_only) continue;
-    values += unit.shard_size / unit.replicas.size() *
-                  (1 + (unit.set->trains() ? moments : 0) + unit.outer_array_count) +
-              compression_state(job.config, unit);
+    const std::int64_t copies = unit.policy.shards || unit.is_offloaded() ? unit.replicas.size() : 1;
+    const std::int64_t slice = unit.shard_size / unit.replicas.size() * copies;
+    const int arrays = 1 + (unit.set->trains() ? moments : 0) + unit.outer_array_count;
+    const int shared_by_workers = unit.outer_array_count > 0 ? 2 : 1;  // The weights and the outer momentum.
+    const std::int64_t writers = std::ssize(by_rank) / copies;
+    for (std::int64_t& written : std::span(by_rank).subspan(number++ % copies * writers, writers))
+      written += slice * arrays;
+    values += slice * writers * (arrays * workers - shared_by_workers * (workers - 1));
+    own_values += compression_state(job.config, unit);
   }
   if (may_save(job.config)) {
-    if (saves_from_snapshot(job.config, estimate.on_gpu)) estimate.staging = values * kFloat;
-    estimate.checkpoint = values * kFloat * ranks_of(job.config);
+    if (saves_from_snapshot(job.config, estimate.on_gpu))
+      estimate.staging = (std::ranges::max(by_rank) + own_values) * kFloat;
+    estimate.checkpoint = (values + own_values * ranks) * kFloat;
   }
   const std::int64_t model = job.workload.model->saved_bytes();
   const config::Data& data = job.config.data;
@@ -245,7 +278,7 @@ Estimate estimate(const config::Config& config, const Workload& workload) {
     if (needs.on_gpu && buffer.tier == zero::Tier::kNone) needs.buffers += allocator_overhead(buffer.bytes());
   }
   add_optimizer_extras(job, needs);
-  add_saving(job, moments, needs);
+  add_saving(job, moments, config.diloco ? add_diloco_messages(job, *config.diloco, needs) : 0, needs);
   return needs;
 }
 

@@ -64,8 +64,8 @@ struct Estimate {
   std::int64_t buffers = 0;      ///< For communication, cuBLAS, resident data and the allocator's rounding.
   std::int64_t workspaces = 0;   ///< An allowance for cuDNN, which sizes its own on the GPU at hand.
   // On the host.
-  std::int64_t offloaded = 0;
-  std::int64_t staging = 0;  ///< The copy that a checkpoint is written from.
+  std::int64_t offloaded = 0;  ///< With DiLoCo's messages.
+  std::int64_t staging = 0;    ///< The copy that a checkpoint is written from.
   std::int64_t process = 0;
   std::int64_t shared = 0;  ///< See `Workload`.
   // On disks.

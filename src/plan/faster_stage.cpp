@@ -18,7 +18,9 @@ constexpr double kSameTraffic = 1.01;
 std::vector<Config> with_other_stages(const Config& layout) {
   std::vector<Config> all = {layout};
   for (int stage = Planner::lowest_stage(layout); stage <= Planner::highest_stage(layout); ++stage) {
-    if (stage != layout.zero.stage) all.emplace_back(layout).zero.stage = stage;
+    if (stage == layout.zero.stage) continue;
+    all.emplace_back(layout).zero.stage = stage;
+    if (stage == 0) all.back().zero.group_size = 0;
   }
   return all;
 }
@@ -27,17 +29,6 @@ std::vector<Config> with_other_stages(const Config& layout) {
 bool fits_in_place_of(const Planner& planner, const Config& present, const Config& other) {
   return planner.fits(other) &&
          (planner.knows_capacity() || planner.estimate(other).device() <= planner.estimate(present).device());
-}
-
-std::vector<std::string> overrides_for(const config::Settings& settings, const Config& layout) {
-  std::vector<std::string> overrides = overrides_between(settings.config(), layout);
-  if (settings.config().zero.stage > 0 || layout.zero.optimizer.device != zero::Tier::kNone) return overrides;
-  // An offload that stage 0 ignores would take effect, and slow the step down.
-  for (const auto& [key, off] : {std::pair{"zero_optimization.offload_optimizer.device", "none"},
-                                 std::pair{"zero_optimization.cpu_offload", "false"}}) {
-    if (settings.is_unread(key)) overrides.push_back(fmt::format("{}={}", key, off));
-  }
-  return overrides;
 }
 
 }  // namespace
@@ -62,7 +53,7 @@ std::optional<FasterStage> faster_stage(const Planner& planner, const config::Se
         std::min(steps[best].seconds / kWorthwhile, steps[best].seconds - kLeastSavedSeconds);
     const bool sends_more =
         static_cast<double>(steps[i].bytes) > kSameTraffic * static_cast<double>(steps[0].bytes);
-    if (steps[i].seconds <= limit && (speeds.network || !sends_more) &&
+    if (steps[i].seconds <= limit && (speeds.network.knows_link() || !sends_more) &&
         fits_in_place_of(planner, layout, layouts[i]))
       best = i;
   }

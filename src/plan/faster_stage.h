@@ -19,7 +19,8 @@ struct FasterStage {
 };
 
 /// The stage that is worth changing `layout` to, if `layout` fits and there is one that the job allows and
-/// that fits too. Without `Speeds::network`, it is one that sends no more, so that no link can undo the gain.
+/// that fits too. Unless the links' speed is known, it is one that sends no more, so that no link can undo
+/// the gain.
 std::optional<FasterStage> faster_stage(const Planner& planner, const config::Settings& settings,
                                         const config::Config& layout, const Speeds& speeds);
 

@@ -93,14 +93,15 @@ class Forecaster {
     if (speeds.compute_ms) calibration_ = *speeds.compute_ms / computing_ms();
   }
 
-  /// The config's step on its own ranks and on others. Null without a network.
+  /// The config's step on its own ranks and on others. Null without the links' speed.
   [[nodiscard]] Json prediction() const {
-    if (!speeds_.network) return nullptr;
+    if (!network_.knows_link()) return nullptr;
     constexpr std::int64_t kFewest = 8;
     constexpr std::int64_t kMost = 1024;
     std::set counts = {ranks_of(config_)};
     for (std::int64_t ranks = kFewest; ranks <= kMost; ranks *= 2)
-      counts.insert(kernels::round_up(ranks, comm::Mesh::fewest_ranks(config_)));
+      counts.insert(kernels::round_up(
+          ranks, config_.diloco ? job_.mesh.worker().size() : comm::Mesh::fewest_ranks(config_)));
     Json json = step_on(ranks_of(config_));
     json["link_bytes_per_s"] = network_.bytes_per_s;
     json["compute_ms"] = computing_ms();
@@ -114,10 +115,19 @@ class Forecaster {
     return simulate_step(job, typical_exchange(layout), times(job), network_);
   }
 
+  [[nodiscard]] StepCost mean_step_of(const Config& layout) const {
+    if (!layout.compression) return step_of(layout);
+    const PlannedJob job(layout, job_.workload);
+    StepCost mean;
+    for (const auto& [exchange, count] : count_exchanges(layout, 0, steps_))
+      mean.add(simulate_step(job, exchange, times(job), network_), count / static_cast<double>(steps_));
+    return mean;
+  }
+
   /// The run under each compressed optimizer, the config's own or the nearest to it first. Null for one rank.
   [[nodiscard]] Json compression() const {
     if (ranks_of(config_) == 1) return nullptr;
-    const Type own = config_.optimizer.type == Type::kLamb ? Type::kOneBitLamb : config_.optimizer.type;
+    const Type own = compressed_form_of(config_.optimizer.type).value_or(Type::kOneBitAdam);
     std::array types = {Type::kOneBitAdam, Type::kZeroOneAdam, Type::kOneBitLamb};
     std::ranges::stable_partition(types, [&](Type type) { return type == own; });
     Json runs;
@@ -127,21 +137,29 @@ class Forecaster {
             {"optimizers", runs}};
   }
 
-  [[nodiscard]] std::vector<std::string> assumptions() const {
+  [[nodiscard]] std::vector<std::string> assumptions_of_run() const {
+    if (config_.train.steps > 0 || ranks_of(config_) == 1 || !(network_.knows_link() || config_.compression))
+      return {};
+    return {fmt::format("the run has {} steps, since its length waits for the data", format_count(steps_))};
+  }
+
+  [[nodiscard]] std::vector<std::string> assumptions_of_times() const {
     std::vector<std::string> all;
-    if (config_.train.steps == 0 && ranks_of(config_) > 1 && (speeds_.network || config_.compression))
-      all.push_back(
-          fmt::format("the run has {} steps, since its length waits for the data", format_count(steps_)));
-    if (!speeds_.network) return all;
     if (!speeds_.compute_ms)
       all.push_back(fmt::format("the model's FLOPs run at {}; --compute-ms gives a measured time", basis_));
-    all.push_back(network_.ranks_per_host == 1
-                      ? "each rank has a link of its own; with --ranks-per-host they share one"
-                      : fmt::format("{} ranks share a link, and messages between them take no time",
-                                    network_.ranks_per_host));
-    all.push_back(fmt::format(
-        "{:.0f}% of a link carries data, a hop takes {:.0f} microseconds, and all ranks are equally fast",
-        100 * Network::kPayloadShare, 1e6 * Network::kHopSeconds));
+    if (network_.ranks_per_host > 1) {
+      all.push_back(
+          network_.knows_inside()
+              ? fmt::format("inside a host, a rank sends {:.6g} GB/s; --intra-host-speed changes that",
+                            1e-9 * network_.inside_bytes_per_s)
+              : "messages inside a host take no time; --gpu or --intra-host-speed gives their speed");
+    }
+    if (network_.knows_link()) {
+      all.push_back(
+          fmt::format("a host has one link, {:.0f}% of which carries data, a hop takes {:.0f} microseconds, "
+                      "and all ranks are equally fast",
+                      100 * Network::kPayloadShare, 1e6 * Network::kHopSeconds));
+    }
     return all;
   }
 
@@ -168,6 +186,7 @@ class Forecaster {
   [[nodiscard]] Json step_on(std::int64_t ranks) const {
     Config wider = config_;
     wider.batch.global = ranks * wider.batch.micro * wider.batch.accumulation;
+    if (wider.diloco) wider.diloco->workers = ranks / job_.mesh.worker().size();
     const Exchange exchange = ranks > 1 ? typical_exchange(wider) : Exchange::kWarmUp;
     const StepCost step = simulate_step({wider, job_.workload}, exchange, times(job_), network_);
     return {{"ranks", ranks},
@@ -194,7 +213,7 @@ class Forecaster {
                  {"steps", std::llround(steps)},
                  {"comm_bytes", bytes / steps},
                  {"total_comm_bytes", bytes}};
-    if (!speeds_.network) return json;
+    if (!network_.knows_link()) return json;
     json["predicted_step_ms"] = 1000 * seconds / steps;
     json["predicted_speed_up"] =
         steps * simulate_step(job_, Exchange::kWarmUp, times(job_), network_).seconds / seconds;
@@ -202,13 +221,7 @@ class Forecaster {
   }
 
   [[nodiscard]] Json run_under(Type type) const {
-    Config config = config_;
-    if (type != config.optimizer.type) {
-      config.optimizer.type = type;
-      config.compression = {.freeze_step = freeze_};
-      config.zero.stage = 0;
-      config.zero.optimizer.device = config.zero.parameters.device = zero::Tier::kNone;
-    }
+    const Config config = with_compression(config_, type);
     const PlannedJob job(config, job_.workload);
     Json phases;
     ExchangeCounts all;
@@ -227,7 +240,7 @@ class Forecaster {
     return {{"optimizer", name_of(type)},
             {"configured", config == config_},
             {"fits", fits},
-            {"pays", speeds_.network
+            {"pays", network_.knows_link()
                          ? Json(fits && whole_run.at("predicted_speed_up").get<double>() >= kWorthwhile)
                          : Json()},
             {"set", overrides_between(config_, config)},
@@ -237,10 +250,12 @@ class Forecaster {
   }
 
   [[nodiscard]] std::string verdict(const Json& run) const {
-    if (!speeds_.network)
+    if (!network_.knows_link())
       return "To learn whether compression pays, give the links' speed, as in --link-speed 10Gbit.";
     if (!run.at("fits").get<bool>())
-      return "Compression cannot pay: it needs stage 0 and more memory than that, which does not fit.";
+      return config_.zero.group_size > 0
+                 ? "Compression cannot pay at this stage, where it does not fit."
+                 : "Compression cannot pay without hybrid sharding, since it does not fit at stage 0.";
     const std::string gain = fmt::format("with {} the whole run is predicted to go {:.2f} times as fast",
                                          run.at("optimizer").get<std::string>(),
                                          run.at("whole_run").at("predicted_speed_up").get<double>());
@@ -248,7 +263,7 @@ class Forecaster {
       return fmt::format("Compression will not pay: {}{}.", gain,
                          run.at("phases").size() == 1 ? ", since it ends before anything is compressed" : "");
     if (config_.compression) return fmt::format("Compression will pay: {}.", gain);
-    if (config_.optimizer.type != Type::kAdam && config_.optimizer.type != Type::kLamb)
+    if (!compressed_form_of(config_.optimizer.type))
       return fmt::format("Compression would pay, but only Adam and LAMB have it: {}.", gain);
     return fmt::format("Compression will pay: {}:\n  {}", gain,
                        flags_of(run.at("set").get<std::vector<std::string>>()));
@@ -257,7 +272,7 @@ class Forecaster {
   const Planner& planner_;
   const Config& config_;
   const Speeds& speeds_;
-  Network network_ = speeds_.network.value_or(Network{.ranks_per_host = speeds_.ranks_per_host});
+  const Network& network_ = speeds_.network;
   PlannedJob job_{config_, planner_.workload()};
   nn::Extent sample_ = job_.workload.mean_sample();
   std::int64_t freeze_ = freeze_step_of(config_);
@@ -270,9 +285,24 @@ class Forecaster {
 
 }  // namespace
 
+std::optional<Type> compressed_form_of(Type type) {
+  if (type == Type::kAdam || type == Type::kOneBitAdam) return Type::kOneBitAdam;
+  if (type == Type::kLamb || type == Type::kOneBitLamb) return Type::kOneBitLamb;
+  return type == Type::kZeroOneAdam ? std::optional(type) : std::nullopt;
+}
+
+Config with_compression(Config config, Type type) {
+  if (type == config.optimizer.type) return config;
+  config.compression = {.freeze_step = freeze_step_of(config)};
+  config.optimizer.type = type;
+  if (config.zero.group_size == 0) config.zero.stage = 0;
+  config.zero.optimizer.device = config.zero.parameters.device = zero::Tier::kNone;
+  return config;
+}
+
 Json forecast(const Planner& planner, const Config& config, const Speeds& speeds) {
   const Forecaster forecaster(planner, config, speeds);
-  return {{"assumptions", forecaster.assumptions()},
+  return {{"assumptions", forecaster.assumptions_of_run()},
           {"prediction", forecaster.prediction()},
           {"compression", forecaster.compression()}};
 }
@@ -284,6 +314,16 @@ std::vector<StepCost> predict_steps(const Planner& planner, const Config& config
   std::ranges::transform(layouts, steps.begin(),
                          [&](const Config& layout) { return forecaster.step_of(layout); });
   return steps;
+}
+
+StepCost predict_mean_step(const Planner& planner, const Config& config, const Speeds& speeds,
+                           const Config& layout) {
+  return Forecaster(planner, config, speeds).mean_step_of(layout);
+}
+
+std::vector<std::string> assumptions_of_times(const Planner& planner, const Config& config,
+                                              const Speeds& speeds) {
+  return Forecaster(planner, config, speeds).assumptions_of_times();
 }
 
 }  // namespace dstrain::plan

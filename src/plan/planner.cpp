@@ -30,6 +30,7 @@ constexpr std::array kOffloads = {Sharding{2, Tier::kCpu}, Sharding{3, Tier::kCp
 
 Config with_sharding(Config config, const Sharding& sharding, bool recomputes) {
   config.zero.stage = sharding.stage;
+  if (sharding.stage == 0) config.zero.group_size = 0;
   config.zero.optimizer.device = sharding.optimizer;
   config.zero.parameters.device = sharding.parameters;
   config.recomputes = recomputes;
@@ -138,8 +139,10 @@ int Planner::lowest_stage(const Config& config) {
   return config.zero.optimizer.device == Tier::kNone ? 0 : 1;
 }
 
-// A compressed optimizer needs each rank's whole momentum.
-int Planner::highest_stage(const Config& config) { return config.compression ? 0 : kStages.back().stage; }
+// A compressed optimizer needs ranks that hold the same weights.
+int Planner::highest_stage(const Config& config) {
+  return config.compression && config.zero.group_size == 0 ? 0 : kStages.back().stage;
+}
 
 std::vector<Config> Planner::layouts(const Config& config) {
   std::vector<Config> all;
@@ -150,7 +153,10 @@ std::vector<Config> Planner::layouts(const Config& config) {
   for (const Sharding& sharding : kOffloads) {
     for (const bool recomputes : {false, true}) all.push_back(with_sharding(config, sharding, recomputes));
   }
-  std::erase_if(all, [&](const Config& layout) { return layout.zero.stage > highest_stage(config); });
+  std::erase_if(all, [&](const Config& layout) {
+    return layout.zero.stage > highest_stage(config) ||
+           (config.compression && layout.zero.optimizer.device != Tier::kNone);
+  });
   return all;
 }
 
@@ -218,6 +224,9 @@ std::vector<Config> Planner::remedies(const Config& config) const {
   const auto higher = std::ranges::find_if(
       stronger, [&](const Config& layout) { return layout.recomputes == config.recomputes && fits(layout); });
   if (higher != stronger.end()) found.push_back(*higher);
+  Config one_group = config;
+  one_group.zero.group_size = 0;
+  if (config.zero.group_size > 0 && !config.compression && fits(one_group)) found.push_back(one_group);
   for (auto layout = stronger.begin(); found.empty() && layout != stronger.end(); ++layout) {
     if (std::optional<Config> combined = with_fitting_batch(*layout)) found.push_back(*combined);
   }

@@ -43,7 +43,7 @@ struct Capacity {
 };
 
 /// Searches the layouts of one job for those that fit. A layout is a config that differs from the user's only
-/// in its stage, offload, recomputation, ranks and micro-batches, and so trains the same model.
+/// in its sharding, offload, recomputation, ranks and micro-batches, and so trains the same model.
 class Planner {
  public:
   using Config = config::Config;
@@ -66,7 +66,7 @@ class Planner {
   [[nodiscard]] static int highest_stage(const Config& config);
 
   /// `config` at each stage and offload, without recomputation and with it, from the fastest to the most
-  /// frugal. A compressed optimizer has only stage 0.
+  /// frugal. A compressed optimizer has no offload, and without hybrid sharding only stage 0.
   [[nodiscard]] static std::vector<Config> layouts(const Config& config);
 
   /// The largest divisor of `config`'s micro-batch that fits, or else the one that comes nearest.

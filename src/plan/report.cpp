@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "monitor/cards.h"
 #include "plan/advice.h"
+#include "plan/comparison.h"
 #include "plan/faster_stage.h"
 
 namespace dstrain::plan {
@@ -27,6 +28,7 @@ Json describe_layout(const Planner& planner, const Config& config, const Config&
       {"offloaded", needs.offloaded},     {"staging", needs.staging},     {"process", needs.process}};
   Json json = {{"name", name_of(layout)},
                {"stage", layout.zero.stage},
+               {"mics_shard_size", layout.zero.group_size},
                {"offload_optimizer", name_of(layout.zero.optimizer.device)},
                {"offload_param", name_of(layout.zero.parameters.device)},
                {"recomputes", layout.recomputes},
@@ -68,6 +70,34 @@ Json describe_faster(const FasterStage& faster) {
           {"estimated_step_ms", faster.step_ms},
           {"estimated_saved_ms", faster.saved_ms},
           {"set", faster.overrides}};
+}
+
+Json describe_candidate(const Planner& planner, const config::Settings& settings,
+                        const Candidate& candidate) {
+  Json json = describe_layout(planner, settings.config(), candidate.layout);
+  json.update({{"name", full_name_of(candidate.layout)},
+               {"same_result", keeps_result(candidate.layout)},
+               {"run_too_short", candidate.is_too_short},
+               {"between_hosts_bytes", candidate.step.bytes_leaving_host},
+               {"predicted_step_ms", 1000 * candidate.step.seconds},
+               {"set", overrides_for(settings, candidate.layout)}});
+  return json;
+}
+
+/// Null where the layouts cannot be compared.
+Json describe_comparison(const Planner& planner, const config::Settings& settings, const Speeds& speeds) {
+  const std::optional<Comparison> comparison = compare_layouts(planner, settings.config(), speeds);
+  if (!comparison) return nullptr;
+  const auto describe = [&](const std::optional<Candidate>& candidate) {
+    return candidate ? describe_candidate(planner, settings, *candidate) : Json();
+  };
+  Json options;
+  for (const Candidate& candidate : comparison->candidates) options.push_back(describe(candidate));
+  return {{"hosts", kernels::divide_up(ranks_of(settings.config()), speeds.network.ranks_per_host)},
+          {"answer", recommend(*comparison, settings)},
+          {"best", describe(comparison->best)},
+          {"best_with_same_result", describe(comparison->fastest_exact)},
+          {"options", options}};
 }
 
 std::string fixed(const Json& number, int decimals) {
@@ -134,8 +164,32 @@ std::string compression_table(const Json& compression, const Config& config) {
         run.at("whole_run"));
     for (const Json& phase : run.at("phases")) add("    " + phase.at("name").get<std::string>(), phase);
   }
-  return fmt::format("\nThe compressed optimizers on {} ranks, at stage 0:\n{}",
-                     format_count(ranks_of(config)), align_columns(rows, "<>"));
+  return fmt::format("\nThe compressed optimizers on {} ranks, {}:\n{}", format_count(ranks_of(config)),
+                     config.zero.group_size > 0 ? "under hybrid sharding" : "at stage 0",
+                     align_columns(rows, "<>"));
+}
+
+std::string comparison_table(const Json& comparison, bool on_gpu) {
+  const Json& options = comparison.at("options");
+  const auto is_configured = [](const Json& option) { return option.at("set").empty(); };
+  const double configured_ms = std::ranges::find_if(options, is_configured)->at("predicted_step_ms");
+  TextTable rows = {{"  layout", "result", "micro-batch", "memory a rank", "leaves a host a step",
+                     "predicted ms a step", "speed-up", "fits"}};
+  for (const Json& option : options) {
+    rows.push_back({(is_configured(option) ? "* " : "  ") + option.at("name").get<std::string>(),
+                    option.at("same_result").get<bool>() ? "same" : "differs",
+                    format_count(option.at("micro_batch")),
+                    format_bytes(option.at(on_gpu ? "device_bytes" : "host_bytes")),
+                    format_bytes(std::llround(option.at("between_hosts_bytes").get<double>())),
+                    fixed(option.at("predicted_step_ms"), 1),
+                    fixed(configured_ms / option.at("predicted_step_ms").get<double>(), 2),
+                    option.at("fits").get<std::string>() +
+                        (option.at("run_too_short").get<bool>() ? ", but the run is too short" : "")});
+  }
+  const std::int64_t hosts = comparison.at("hosts");
+  return fmt::format("\nThe layouts on {}, as means over the run:\n{}",
+                     hosts == 1 ? "one host" : format_count(hosts) + " hosts",
+                     align_columns(rows, "<<>>>>><"));
 }
 
 std::string list_assumptions(const Json& assumptions) {
@@ -145,17 +199,31 @@ std::string list_assumptions(const Json& assumptions) {
   return text;
 }
 
-/// Paragraphs, each after an empty line. Nothing, unless there is a network or a compressed optimizer.
-std::string forecast_text(const Json& predicted, const Config& config) {
+/// Paragraphs, each after an empty line. Nothing, unless a link's speed is known or the optimizer is
+/// compressed.
+std::string forecast_text(const Json& predicted, const Config& config, bool on_gpu) {
   const Json& prediction = predicted.at("prediction");
   const Json& compression = predicted.at("compression");
-  if (prediction.is_null() && (compression.is_null() || !config.compression)) return "";
-  return fmt::format("{}{}{}\n{}\n", prediction.is_null() ? "" : scaling_table(prediction),
-                     compression.is_null() ? "" : compression_table(compression, config),
-                     list_assumptions(predicted.at("assumptions")),
-                     compression.is_null()
-                         ? "To learn whether a compressed optimizer would pay, give --ranks."
-                         : compression.at("answer").get<std::string>());
+  const Json& comparison = predicted.at("layouts");
+  std::string text = prediction.is_null() ? "" : scaling_table(prediction);
+  if (!compression.is_null() && (!prediction.is_null() || config.compression))
+    text += compression_table(compression, config) + compression.at("answer").get<std::string>() + "\n";
+  if (!comparison.is_null()) text += comparison_table(comparison, on_gpu);
+  if (text.empty()) return text;
+  text += list_assumptions(predicted.at("assumptions"));
+  if (ranks_of(config) == 1) return text + "\nTo compare layouts and compressed optimizers, give --ranks.\n";
+  return comparison.is_null() ? text
+                              : fmt::format("{}\n{}\n", text, comparison.at("answer").get<std::string>());
+}
+
+/// `forecast`, with the comparison of "layouts" and all that the two assume.
+Json predict(const Planner& planner, const config::Settings& settings, const Speeds& speeds) {
+  Json predicted = forecast(planner, settings.config(), speeds);
+  predicted["layouts"] = describe_comparison(planner, settings, speeds);
+  if (predicted.at("prediction").is_null() && predicted.at("layouts").is_null()) return predicted;
+  for (const std::string& assumption : assumptions_of_times(planner, settings.config(), speeds))
+    predicted["assumptions"].push_back(assumption);
+  return predicted;
 }
 
 }  // namespace
@@ -170,7 +238,7 @@ std::string report(const Planner& planner, const config::Settings& settings,
   for (const Config& layout : layouts) options.push_back(describe_layout(planner, config, layout));
   const std::optional<Config> pick = planner.knows_capacity() ? planner.pick(config) : std::nullopt;
   const std::optional<FasterStage> faster = faster_stage_for(planner, settings, pick, speeds);
-  const Json predicted = forecast(planner, config, speeds);
+  const Json predicted = predict(planner, settings, speeds);
   const bool on_gpu = planner.workload().on_gpu();
   const std::int64_t parameters = planner.workload().model->parameter_count();
 
@@ -179,6 +247,7 @@ std::string report(const Planner& planner, const config::Settings& settings,
     root.erase("set");
     root.update({{"device", on_gpu ? "cuda" : "cpu"},
                  {"ranks", ranks_of(config)},
+                 {"ranks_per_host", std::min(ranks_of(config), speeds.network.ranks_per_host)},
                  {"parameters", parameters},
                  {"assumptions", assumptions},
                  {"answer", conclusion(planner, config, pick)},
@@ -186,7 +255,8 @@ std::string report(const Planner& planner, const config::Settings& settings,
                  {"faster", faster ? describe_faster(*faster) : Json()},
                  {"options", options},
                  {"prediction", predicted.at("prediction")},
-                 {"compression", predicted.at("compression")}});
+                 {"compression", predicted.at("compression")},
+                 {"layouts", predicted.at("layouts")}});
     for (const Json& assumption : predicted.at("assumptions")) root["assumptions"].push_back(assumption);
     return root.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
   }
@@ -202,7 +272,8 @@ std::string report(const Planner& planner, const config::Settings& settings,
     text += fmt::format("As configured (*), {}.\n", describe_need(pool, needs));
   return fmt::format("{}As configured (*), {}.\n{}\n{}\n{}{}", text, describe_output(needs),
                      list_assumptions(assumptions), conclusion(planner, config, pick),
-                     faster ? faster->describe() + "\n" : "", forecast_text(predicted, config));
+                     faster && predicted.at("layouts").is_null() ? faster->describe() + "\n" : "",
+                     forecast_text(predicted, config, on_gpu));
 }
 
 }  // namespace dstrain::plan

@@ -4,6 +4,8 @@
 #include <array>
 #include <map>
 
+#include "compress/fragments.h"
+#include "engine/worker_results.h"
 #include "kernels/one_bit.h"
 #include "ops/token_exchange.h"
 #include "optim/optimizer.h"
@@ -34,7 +36,7 @@ class Timeline {
       backward(block, schedule.within_backward(block, at));
       issue(schedule.after_backward(block, at));
     }
-    return {bytes_, std::max(main_, side_)};
+    return {bytes_, std::max(main_, side_), bytes_leaving_host_};
   }
 
   StepCost update(Exchange exchange) {
@@ -45,7 +47,7 @@ class Timeline {
            std::int64_t{sizeof(kernels::StepTotals)} + kDouble * job_.workload.model->step_stat_count});
     const bool sends_signs = !whole && exchange != Exchange::kNothing;
     sends_signs ? exchange_signs() : exchange_between_passes();
-    return {bytes_, main_ + (sends_signs ? times_.update_with_signs : times_.update)};
+    return {bytes_, main_ + (sends_signs ? times_.update_with_signs : times_.update), bytes_leaving_host_};
   }
 
  private:
@@ -55,6 +57,7 @@ class Timeline {
   /// Queues `transfer` on the side stream, and returns when it will be done.
   double submit(const zero::Transfer& transfer) {
     bytes_ += transfer.bytes_sent();
+    bytes_leaving_host_ += network_.bytes_leaving_host(transfer.kind, transfer.group, transfer.bytes_sent());
     return side_ = std::max(side_, main_) +
                    network_.seconds(transfer.kind, transfer.group, transfer.bytes_sent());
   }
@@ -157,7 +160,42 @@ class Timeline {
   double main_ = 0;
   double side_ = 0;
   std::int64_t bytes_ = 0;
+  double bytes_leaving_host_ = 0;
 };
+
+StepCost cost_of(Collective kind, const comm::RankGroup& group, std::int64_t bytes_sent,
+                 const Network& network) {
+  return {bytes_sent, network.seconds(kind, group, bytes_sent),
+          network.bytes_leaving_host(kind, group, bytes_sent)};
+}
+
+/// What a round of DiLoCo adds to its inner steps, each of `step_seconds`. It follows `compress::Diloco`: a
+/// fragment travels beside training for `delay` steps, and the fragments take turns on the link.
+StepCost outer_round(const PlannedJob& job, const config::Diloco& options, double step_seconds,
+                     const ComputeTimes& times, const Network& network) {
+  const comm::RankGroup workers = job.mesh.across_workers();
+  const auto steps = static_cast<double>(options.inner_steps);
+  StepCost between;
+  StepCost within{.seconds = 2 * times.update};  // Packing the changes, and the outer step.
+  double waiting = 0;
+  for (const compress::Fragment& fragment : compress::cut_into_fragments(job.schedule, options)) {
+    const StepCost exchange =
+        cost_of(Collective::kAllToAll, workers, compress::bytes_sent_for(fragment, options), network);
+    between.add(exchange);
+    waiting += std::max(0.0, exchange.seconds - static_cast<double>(options.delay) * step_seconds);
+    for (const zero::UnitSpec* unit : fragment.units) {
+      const zero::Transfer mean{Collective::kAllGather, unit->replicas,
+                                compress::message_bytes(unit->shard_size, options)};
+      within.add(cost_of(mean.kind, mean.group, mean.bytes_sent(), network));
+    }
+  }
+  const models::Model& model = *job.workload.model;
+  const std::int64_t report = engine::WorkerResults::message_bytes(model.routing ? model.step_stat_count : 0);
+  between.add(cost_of(Collective::kAllToAll, workers, report * (options.workers - 1), network), steps);
+  between.seconds = std::max(waiting, between.seconds - steps * step_seconds);
+  between.add(within);
+  return between;
+}
 
 }  // namespace
 
@@ -166,15 +204,17 @@ StepCost simulate_step(const PlannedJob& job, Exchange exchange, const ComputeTi
   StepCost step = Timeline(job, times, network).update(exchange);
   const auto add = [&](std::int64_t repeats, bool first, bool last) {
     if (repeats <= 0) return;
-    const StepCost cost =
-        Timeline(job, times, network).micro_batch({first, last, compress::sends_whole_gradients(exchange)});
-    step.bytes += repeats * cost.bytes;
-    step.seconds += static_cast<double>(repeats) * cost.seconds;
+    step.add(
+        Timeline(job, times, network).micro_batch({first, last, compress::sends_whole_gradients(exchange)}),
+        static_cast<double>(repeats));
   };
   const std::int64_t count = job.config.batch.accumulation;
   add(1, /*first=*/true, /*last=*/count == 1);
   add(count - 2, /*first=*/false, /*last=*/false);
   add(count > 1 ? 1 : 0, /*first=*/false, /*last=*/true);
+  if (const std::optional<config::Diloco>& diloco = job.config.diloco)
+    step.add(outer_round(job, *diloco, step.seconds, times, network),
+             1 / static_cast<double>(diloco->inner_steps));
   return step;
 }
 

@@ -20,10 +20,18 @@ struct ComputeTimes {
 struct StepCost {
   std::int64_t bytes = 0;  ///< That a rank sends.
   double seconds = 0;
+  double bytes_leaving_host = 0;  ///< That all of a host's ranks send to other hosts.
+
+  void add(const StepCost& other, double times = 1) {
+    bytes += std::llround(times * static_cast<double>(other.bytes));
+    seconds += times * other.seconds;
+    bytes_leaving_host += times * other.bytes_leaving_host;
+  }
 };
 
 /// Simulates one step of a job's `zero::Schedule`: the model on one stream, the collectives in turn on
-/// another, and each wait between them. Without a compressed optimizer, `exchange` is `kWarmUp`.
+/// another, and each wait between them. Without a compressed optimizer, `exchange` is `kWarmUp`. Under DiLoCo
+/// it is the mean step of a round.
 StepCost simulate_step(const PlannedJob& job, compress::Exchange exchange, const ComputeTimes& times = {},
                        const Network& network = {});
 

@@ -31,5 +31,15 @@ TEST_CASE("experts on one host cost nothing, and their replicas' rings share its
   CHECK(crossings(Collective::kAllReduce, mesh(2).holders_of_experts().all(), true) == doctest::Approx(2));
 }
 
+TEST_CASE("the slower of a host's link and the links inside it decides") {
+  const auto seconds = [](const comm::RankGroup& group, double between, double inside) {
+    return Network{between / Network::kPayloadShare, 8, true, inside}.seconds(Collective::kAllGather, group,
+                                                                              1000);
+  };
+  CHECK(seconds(mesh(8).expert_parallel(), 1, 10) == doctest::Approx(100));
+  CHECK(seconds(mesh(1).world(), 1, 10) == doctest::Approx(1000));
+  CHECK(seconds(mesh(1).world(), 10, 1) == doctest::Approx(1000));
+}
+
 }  // namespace
 }  // namespace dstrain::plan
