@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "comm/device/guard.h"
 #include "commands.h"
+#include "data/splits/hold_out.h"
 #include "job/catalog.h"
 #include "job/loaded_job.h"
 #include "job/trained_model.h"
@@ -13,8 +14,8 @@ namespace {
 
 config::Settings load_with_evaluation_data(const comm::World& world, const config::Request& request) {
   config::Settings settings = load_settings(world, request);
-  if (settings.config().data.eval.empty())
-    throw InputError("there is no evaluation data; name it in data.eval");
+  if (!data::has_evaluation(settings.config().data))
+    throw InputError("there is no evaluation data; name it in data.eval, or train with data.eval_fraction");
   return settings;
 }
 

@@ -1,4 +1,4 @@
-# The libraries other than LibTorch and CUDA. scripts/build installs them.
+# The libraries other than LibTorch, Arrow and CUDA. scripts/build installs them.
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
@@ -25,6 +25,12 @@ find_path(DSTRAIN_PCRE2_INCLUDE pcre2.h REQUIRED)
 add_library(pcre2::pcre2 INTERFACE IMPORTED)
 target_include_directories(pcre2::pcre2 INTERFACE ${DSTRAIN_PCRE2_INCLUDE})
 target_link_libraries(pcre2::pcre2 INTERFACE ${DSTRAIN_PCRE2_LIBRARY})
+
+find_library(DSTRAIN_CSV_LIBRARY NAMES libcsv.a csv REQUIRED)
+find_path(DSTRAIN_CSV_INCLUDE csv.h REQUIRED)
+add_library(csv::csv INTERFACE IMPORTED)
+target_include_directories(csv::csv INTERFACE ${DSTRAIN_CSV_INCLUDE})
+target_link_libraries(csv::csv INTERFACE ${DSTRAIN_CSV_LIBRARY})
 
 find_path(DSTRAIN_XXHASH_INCLUDE xxhash.h REQUIRED)
 add_library(xxhash::headers INTERFACE IMPORTED)

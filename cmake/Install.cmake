@@ -1,10 +1,11 @@
 # `cmake --install` and `cpack`. The installed tree can be moved:
 #
 #   bin/            dstrain, and links to the scripts
-#   lib/dstrain/    LibTorch and NVIDIA's libraries, laid out as they came, because they find each other by relative paths
+#   lib/dstrain/    LibTorch and NVIDIA's libraries, laid out as they came, because they find each other by relative paths;
+#                   and Arrow, with the module that reads Parquet through it
 #   share/dstrain/  configs/ and scripts/, laid out as in the checkout
 #
-# The component `libtorch` is the second, and `program` is all the rest.
+# The components `libtorch` and `arrow` are the second, and `program` is all the rest.
 
 # PyTorch's own builds bring all that they need, down to the OpenMP runtime. Others lean on their distribution.
 file(GLOB torch_openmp ${DSTRAIN_TORCH_DIR}/lib/libgomp*.so*)
@@ -89,6 +90,13 @@ if(DSTRAIN_BUNDLE_TORCH)
   dstrain_bundle_torch()
 endif()
 dstrain_set_library_path()
+
+if(TARGET dstrain_parquet)
+  install(TARGETS dstrain_parquet LIBRARY DESTINATION lib/dstrain COMPONENT arrow)
+  install(FILES ${DSTRAIN_ARROW_LIBRARIES} DESTINATION lib/dstrain COMPONENT arrow)
+  file(GLOB arrow_licences ${DSTRAIN_ARROW_DIR}-*.dist-info/licenses/*)
+  install(FILES ${arrow_licences} DESTINATION share/doc/dstrain/licences/arrow COMPONENT arrow)
+endif()
 
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_FILE_NAME dstrain-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})

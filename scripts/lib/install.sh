@@ -71,10 +71,12 @@ pip_install() { "$VENV/bin/python" -m pip install --disable-pip-version-check "$
 
 find_nvcc() { PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/usr/local/cuda/bin command -v nvcc; }
 
-# Prints the folder of the PyTorch that an interpreter has, without the seconds that importing it takes.
-torch_of_python() {
-  "$1" -c 'from importlib.metadata import distribution; print(distribution("torch").locate_file("torch"))' 2>/dev/null
+# package_of_python NAME PYTHON: prints the folder of an interpreter's package, without the seconds that importing it takes.
+package_of_python() {
+  "$2" -c "from importlib.metadata import distribution; print(distribution('$1').locate_file('$1'))" 2>/dev/null
 }
+
+torch_of_python() { package_of_python torch "$1"; }
 
 # Without the CUDA toolkit, PyTorch's CPU wheel saves gigabytes. It is on an index of its own, which is left alone
 # where pip has been told where to get packages.
@@ -93,6 +95,16 @@ install_torch() {
     warn "PyTorch's CPU wheel could not be fetched; taking the larger one from pip's default index"
   fi
   pip_install "$pin" || die "could not install $pin; set DSTRAIN_TORCH_DIR to a LibTorch, 2.10 or later"
+}
+
+# Only the wheel's C++ libraries are used, so a Python that is too old for it can still fetch it, into a folder.
+install_arrow() {
+  make_venv
+  local pin place=()
+  pin=$(grep '^pyarrow==' "$REPO/test/requirements.txt") || return 1
+  is_recent_python "$VENV/bin/python" || place=(--python-version 3.11 --upgrade --target "$CACHE_DIR/arrow")
+  say "Installing $pin, for Parquet files"
+  pip_install --no-deps --only-binary=:all: "${place[@]}" "$pin"
 }
 
 install_test_requirements() {

@@ -21,7 +21,19 @@ std::vector<std::string> read_sources(Values& values, std::string_view path) {
   return sources;
 }
 
-std::vector<std::string> read_eval_sources(Values& values, const std::vector<std::string>& train) {
+std::vector<std::string> read_eval_sources(Values& values, const std::vector<std::string>& train,
+                                           double fraction) {
+  if (fraction > 0) {
+    const Node* named = values.given("data.eval");
+    if (named == nullptr || named->children.empty()) {
+      values.derive("data.eval", values.keys().at("data.eval").fallback,
+                    "data.eval_fraction takes its place");
+      return {};
+    }
+    values.refuse(
+        "data.eval_fraction",
+        fmt::format("but {} names the evaluation data. Leave out one of the two.", values.cite("data.eval")));
+  }
   if (values.given("data.eval") == nullptr && is_synthetic(train)) {
     values.derive("data.eval", values.decisions().at("data.train").value, "follows data.train");
     return train;
@@ -66,7 +78,8 @@ Data read_data(Values& values, const Model& model, const TaskSchema* task, bool 
   if (data.train.empty() && values.has_recipe() && !values.is_refused("data.train")) {
     values.refuse("model.name", "whose recipe names no data. Set data.train.");
   }
-  data.eval = read_eval_sources(values, data.train);
+  data.eval_fraction = values.take("data.eval_fraction").number;
+  data.eval = read_eval_sources(values, data.train, data.eval_fraction);
   data.max_examples = values.take("data.max_examples").whole;
   if (task == nullptr) return data;
   if (task->read != nullptr) data.options = task->read(values, model);

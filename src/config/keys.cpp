@@ -59,8 +59,9 @@ void add_job_keys(KeyTable& t, std::string_view default_model) {
   t.experiment("modules_to_save", list(kAny, text()), "[]", "Modules that train whole, and are saved with the adapter");
 
   t.section("data");
-  t.experiment("train", list(kSome, text()), "", "Training files or folders, or synthetic");
+  t.experiment("train", list(kSome, text()), "", "Training files, folders or patterns, or synthetic");
   t.honoured("eval", or_false(list(kSome, text())), "false", "Evaluation data; false for none");
+  t.experiment("eval_fraction", fraction(), "0", "The share of data.train that is held out for evaluation, in place of data.eval").also_called("validation_split");
   t.experiment("tokenizer", text(), "", "A folder or a cached hub name with the vocabulary; else the weights'");
   t.experiment("max_examples", whole(1), "", "Cap on the training examples, and on the evaluation examples");
   t.honoured("cache_dir", text(), "", "Where tokenised data is kept; else dstrain/data under XDG_CACHE_HOME or ~/.cache");

@@ -20,7 +20,8 @@ bool holds_adapter(const fs::path& source) {
 }
 
 Job open_for_merging(const comm::World& world, const ExportRequest& asked) {
-  config::Request request{.overrides = {"data.eval=false", "model.moe.ep_size=null", "debug=null"}};
+  config::Request request{
+      .overrides = {"data.eval=false", "data.eval_fraction=null", "model.moe.ep_size=null", "debug=null"}};
   if (asked.base) request.overrides.push_back(override_of("model.pretrained", *asked.base));
   request = with_trained_model(world, request, asked.source, {});
   const log::Quiet quiet;

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "checkpoint/hub_cache.h"
+#include "data/splits/folder_listing.h"
 #include "job/catalog.h"
 #include "job/job.h"
 #include "plan/limits.h"
@@ -10,10 +11,17 @@ namespace dstrain::job {
 namespace {
 
 /// The size of the data's files, as far as they exist.
-std::int64_t bytes_on_disk(const config::Data& data) {
+std::int64_t bytes_on_disk(const config::Config& config) {
+  const data::DataFormat* format = task_of(config.model).format;
   std::int64_t total = 0;
-  for (const std::vector<std::string>* sources : {&data.train, &data.eval}) {
-    for (const std::string& source : *sources) total += plan::bytes_under(source);
+  for (const std::vector<std::string>* sources : {&config.data.train, &config.data.eval}) {
+    for (const std::string& source : *sources) {
+      total += plan::bytes_under(source);
+      if (format == nullptr || !data::is_pattern(source)) continue;
+      for (const data::ListedFile& file :
+           data::list_matches(source, data::Split::kTrain, *format, config).files)
+        total += plan::bytes_under(file.path);
+    }
   }
   return total;
 }
@@ -69,7 +77,7 @@ void Job::open_task_if_at_hand(tasks::TaskRequest request) {
   constexpr std::int64_t kQuickToTokenise = std::int64_t{8} << 20U;
   constexpr std::int64_t kQuickToRead = std::int64_t{1} << 30U;
   config::Config quick = config();
-  const std::int64_t bytes = bytes_on_disk(quick.data);
+  const std::int64_t bytes = bytes_on_disk(quick);
   quick.data.require_cache = bytes > kQuickToTokenise;
   std::string reason = "is too large to read for a plan";
   if (quick.data.tokenizer && !request.tokenizer) {
@@ -87,6 +95,7 @@ void Job::open_task_if_at_hand(tasks::TaskRequest request) {
                          reason);
   request.with_training_data = false;
   quick.data.eval.clear();
+  quick.data.eval_fraction = 0;
   task_ = task_of(quick.model).open(quick, request);
 }
 

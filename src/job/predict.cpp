@@ -47,7 +47,8 @@ class LazyPredictor final : public tasks::Predictor {
 };
 
 Job open_for_prediction(const comm::World& world, config::Request request) {
-  request.overrides.insert(request.overrides.end(), {"data.eval=false", "model.moe.ep_size=null"});
+  request.overrides.insert(request.overrides.end(),
+                           {"data.eval=false", "data.eval_fraction=null", "model.moe.ep_size=null"});
   Job job = Job::for_evaluation(world, config::Settings(request, catalog()), {});
   if (job.config().model.moe.num_experts == 0) return job;
   // A full expert drops the last tokens first, and those are the ones that a prediction is made from.

@@ -147,6 +147,9 @@ void use_model(config::Request& request, const fs::path& model, bool may_use_sav
   const config::Node given = layers_of(request);
   if (checkpoint::is_checkpoint(model)) checkpoint::Reader(model).verify_small_files();
   if (may_use_saved_config) use_config_beside(request, model);
+  // Evaluation data that is named now takes the place of the share that the run held out.
+  if (given.find_path("data.eval") != nullptr && given.find_path("data.eval_fraction") == nullptr)
+    request.overrides.emplace_back("data.eval_fraction=null");
   // The model has the template that its run's config names.
   if (given.find_path("data.chat_template") == nullptr)
     request.overrides.emplace_back("data.chat_template=null");

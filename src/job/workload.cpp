@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "data/splits/hold_out.h"
 #include "monitor/process.h"
 #include "tasks/batching.h"
 
@@ -38,7 +39,7 @@ class Shapes {
   }
 
   BatchShape evaluation(const Config& config) {
-    if (config.data.eval.empty()) return {};
+    if (!data::has_evaluation(config.data)) return {};
     if (job_->task().sample_count(Split::kEval) == 0) return full(config.train.eval_batch_size);
     BatchShape& largest = evaluation_[{config.train.eval_batch_size, plan::ranks_of(config)}];
     if (largest.rows > 0) return largest;

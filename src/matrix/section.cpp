@@ -292,9 +292,10 @@ std::string override_of(std::string_view key, Node value) {
 
 config::Request shortened(config::Request request, std::int64_t updates, const fs::path& folder) {
   for (const std::string_view key : kRemovedKeys) request.overrides.push_back(override_of(key, Node()));
-  request.overrides.insert(request.overrides.end(), {fmt::format("train.max_steps={}", updates),
-                                                     override_of("train.output_dir", Node::of_text(folder)),
-                                                     "train.save_every=0", "data.eval=false"});
+  request.overrides.insert(
+      request.overrides.end(),
+      {fmt::format("train.max_steps={}", updates), override_of("train.output_dir", Node::of_text(folder)),
+       "train.save_every=0", "data.eval=false", "data.eval_fraction=null"});
   return request;
 }
 

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "config/sections.h"
+#include "data/splits/hold_out.h"
 #include "plan/limits.h"
 
 namespace dstrain::plan {
@@ -179,7 +180,7 @@ std::int64_t Planner::automatic_micro_batch(const Config& config) const {
 std::optional<Config> Planner::with_fitting_batch(const Config& config) const {
   for (Config& split : splits_of(config)) {
     if (fits(split)) return split;
-    if (split.data.eval.empty() || split.train.eval_batch_size <= split.batch.micro) continue;
+    if (!data::has_evaluation(split.data) || split.train.eval_batch_size <= split.batch.micro) continue;
     split.train.eval_batch_size = split.batch.micro;
     if (fits(split)) return split;
   }

@@ -1,23 +1,28 @@
 #include "tasks/corpus_task.h"
 
+#include <algorithm>
+
 #include "base/units.h"
 #include "data/first_release.h"
+#include "data/splits/hold_out.h"
 #include "data/splits/splits.h"
+#include "data/table/formats.h"
 #include "ops/packed_batch.h"
 
 namespace dstrain::tasks {
 
 CorpusTask::CorpusTask(data::Tokenizer tokenizer, const data::Template& separators, Windows windows,
-                       const config::Config& config, const TaskRequest& request)
+                       const data::Column& text, const config::Config& config, const TaskRequest& request)
     : tokenizer_(std::move(tokenizer)), windows_(windows), options_(config.data) {
   if (options_.max_examples &&
       *options_.max_examples < std::numeric_limits<std::int64_t>::max() / windows.width)
     most_tokens_ = *options_.max_examples * windows.width;
   for (const Split split : {Split::kTrain, Split::kEval}) {
-    if (split == Split::kTrain ? !request.with_training_data : options_.eval.empty()) continue;
-    const std::vector<data::DataFile> files = list_files(split, data::kCorpusFormat, config);
+    if (split == Split::kTrain ? !request.with_training_data : !data::has_evaluation(options_)) continue;
+    const std::vector<data::DataFile> files =
+        list_files(source_of(split, options_), data::kCorpusFormat, config);
     corpora_.emplace(split, data::Corpus::open(split, files, tokenizer_, separators, options_, request.cache,
-                                               most_tokens_));
+                                               most_tokens_, text));
     if (split == Split::kTrain) training_files_ = files;
   }
 }
@@ -27,7 +32,10 @@ std::uint64_t CorpusTask::fingerprint(Split split) const {
 }
 
 std::vector<std::uint64_t> CorpusTask::first_release_fingerprints(const fs::path& saved) const {
-  if (corpora_.at(Split::kTrain).had_entities()) return {};
+  const auto was_prose = [](const data::DataFile& file) {
+    return data::is_named_table(file.path) && !data::is_named_json(file.path);
+  };
+  if (corpora_.at(Split::kTrain).had_entities() || std::ranges::any_of(training_files_, was_prose)) return {};
   return data::first_release::corpus_fingerprints(training_files_, saved, options_, most_tokens_);
 }
 

@@ -37,7 +37,7 @@ class CorpusTask : public Task {
 
   /// `separators` go before, between and after the documents.
   CorpusTask(data::Tokenizer tokenizer, const data::Template& separators, Windows windows,
-             const config::Config& config, const TaskRequest& request);
+             const data::Column& text, const config::Config& config, const TaskRequest& request);
 
   [[nodiscard]] std::int64_t window_width() const { return windows_.width; }
   [[nodiscard]] std::int32_t window_size(Split split, std::int64_t index) const;

@@ -132,6 +132,7 @@ Trial trial_of(const Key& key, std::size_t type) {
       {"model.moe.every", {"3"}},
       {"model.moe.top2_2nd_expert_sampling", {"false", {"model.moe.k=2"}}},
       {"data.mask_probability", {"0.5", {"model.task=mlm"}}},
+      {"data.columns.text", {"body", {"model.task=mlm"}}},
       {"data.chat_date", {"2025-01-01"}},
       {"model.layers", {"3"}},
       {"model.hidden", {"64"}},
@@ -176,7 +177,9 @@ Trial trial_of(const Key& key, std::size_t type) {
   if (key.path == "train_batch_size") trial.value = "48";
   if (key.path == "train_micro_batch_size_per_gpu") setting = {"train_batch_size=24"};
   if (key.path == "optimizer.params.bias_correction" && type > 2) trial.value = "true";
-  if (section == "data.columns" || key.path.starts_with("data.chat_"))
+  const std::set<std::string> of_chats = {"data.columns.messages", "data.columns.prompt",
+                                          "data.columns.completion"};
+  if (of_chats.contains(key.path) || key.path.starts_with("data.chat_"))
     setting.insert(setting.end(), {"model.name=gpt2", "model.task=chat", "data.train=chats.jsonl"});
   if (section == "train.diloco") setting.emplace_back("train.diloco.workers=4");
   if (section == "model.moe") setting.emplace_back("model.name=moe-gpt");

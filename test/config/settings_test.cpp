@@ -207,6 +207,8 @@ TEST_CASE("the run's length is whole steps of each epoch, unless max_steps gives
 TEST_CASE("evaluation data is assumed only for the recipe's training data or the synthetic task") {
   CHECK(config_of("{}", {"data.train=mine.json"}).data.eval.empty());
   CHECK(config_of("{}", {"data.eval=false"}).data.eval.empty());
+  CHECK(config_of("{}", {"data.eval_fraction=0.1"}).data.eval.empty());
+  CHECK(config_of("{}", {"data.train=synthetic", "data.eval_fraction=0.1"}).data.eval.empty());
   CHECK(config_of("{}", {"data.train=synthetic"}).data.eval == Texts{"synthetic"});
   CHECK(config_of("{}", {"data.train=synthetic", "data.eval=false"}).data.eval.empty());
   CHECK_CONTAINS(error_of("{}", {R"(data.train=["a", "synthetic"])"}), "cannot be mixed");
@@ -225,7 +227,8 @@ TEST_CASE("the tokenizer is the user's, else the weights', else the synthetic ta
 }
 
 TEST_CASE("the recipe's lengths shrink to fit, and the user's are refused") {
-  const auto small = config_of("{}", {"model.max_positions=32"}).data.options.as<data::WindowOptions>();
+  const auto small =
+      config_of("{}", {"model.max_positions=32"}).data.options.as<data::SquadOptions>().windows;
   CHECK(small.max_length == 32);
   CHECK(small.max_query_length == 16);
   CHECK_CONTAINS(error_of("{}", {"data.max_length=513"}), "Use 512 or less");
@@ -256,7 +259,7 @@ TEST_CASE("plain bert takes its sizes from the weights, and keeps its folder") {
   add_weights(settings, sizes, "small/config.json");
   settings.add({.training_samples = 100});
   CHECK(transformer_of(config) == models::TransformerOptions{6, 384, 12, 1536, 96, true, 0.1});
-  CHECK(config.data.options.as<data::WindowOptions>().max_length == 96);
+  CHECK(config.data.options.as<data::SquadOptions>().windows.max_length == 96);
   CHECK(config.train.output_dir == folder);
   CHECK(settings.origin_of("model.hidden") == "small/config.json");
   CHECK(!test::contains(settings.to_json(), "layers\": \"auto"));

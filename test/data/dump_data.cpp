@@ -24,10 +24,16 @@
 //                                                  -> for each template file and record its error, or
 //                                                  {text, ids, has_loss}; with `prompts` only the text.
 //                                                  A null file is the tokenizer's own template
+//   rows     {train, columns: {key: name}, read?: {key: "text", "texts", "label" or "labels"}, count?}
+//                                                  -> {count, the first `count` rows: {place, cells},
+//                                                  class_names}; with `read` only those cells, by key
+//   held_out {texts, labels?, eval_fraction, max_examples?}
+//                                                  -> {train, eval}, each a list of indices
 //
 // `tokenizer` is a folder, and the synthetic task's if absent. `bpe` is a folder or "bytes".
 // `train` and `eval` are a path or "synthetic". The options are named as in the config, and default to BERT's
-// SQuAD recipe. Nothing is written unless `cache_dir` is given.
+// SQuAD recipe. With `eval_fraction`, `eval` is the held-out part of its path. Nothing is written unless
+// `cache_dir` is given.
 
 #include <fmt/ranges.h>
 
@@ -41,12 +47,15 @@
 #include "base/unicode.h"
 #include "data/chat/turns.h"
 #include "data/sample_order.h"
+#include "data/splits/hold_out.h"
 #include "data/splits/splits.h"
 #include "data/squad/dataset.h"
 #include "data/squad/synthetic.h"
+#include "data/table/table_reader.h"
 #include "data/text/corpus.h"
 #include "data/text/masking.h"
 #include "jinja/json.h"
+#include "jinja/printing.h"
 #include "tokenizer/pattern/pattern.h"
 
 namespace dstrain::data {
@@ -71,15 +80,17 @@ CacheRequest cache_request_of(const json& request) {
 }
 
 config::Data options_of(const json& request) {
-  config::Data options{.cache_dir = request.value("cache_dir", "")};
+  config::Data options{.eval_fraction = request.value("eval_fraction", 0.0),
+                       .cache_dir = request.value("cache_dir", "")};
   if (request.contains("train")) options.train.push_back(request.at("train"));
   if (request.contains("eval")) options.eval.push_back(request.at("eval"));
+  if (options.eval_fraction > 0 && options.train.empty()) std::swap(options.train, options.eval);
   if (request.contains("max_examples")) options.max_examples = request.at("max_examples").get<std::int64_t>();
   return options;
 }
 
 std::vector<DataFile> files_of(const json& request, const DataFormat& format) {
-  return list_files(split_of(request), format, {.data = options_of(request)});
+  return list_files(source_of(split_of(request), options_of(request)), format, {.data = options_of(request)});
 }
 
 SquadDataset dataset_of(const json& request) {
@@ -275,6 +286,40 @@ json chats(const json& request) {
   return all;
 }
 
+json cell_of(const Row& row, const Column& column, const std::string& kind) {
+  if (kind == "texts" || kind == "labels") return kind == "texts" ? row.texts(column) : row.labels(column);
+  return kind == "text" ? row.text(column) : row.label(column);
+}
+
+json rows(const json& request) {
+  std::vector<Column> columns;
+  for (const auto& [key, name] : request.at("columns").items()) columns.push_back({key, name});
+  TableReader reader(files_of(request, kTableFormat), columns);
+  json result{{"rows", json::array()}, {"class_names", json::object()}};
+  const std::int64_t most = request.value("count", kNoLimit);
+  std::int64_t count = 0;
+  while (const std::optional<Row> row = reader.next()) {
+    if (count++ >= most) continue;
+    json cells = request.contains("read") ? json() : json::parse(jinja::to_json(row->as_dict(), {}).bytes());
+    for (const Column& column : columns) {
+      if (request.contains("read")) cells[column.key] = cell_of(*row, column, request["read"].at(column.key));
+      if (const auto* names = row->class_names(column)) result["class_names"][column.key] = *names;
+    }
+    result["rows"].push_back({{"place", row->describe_place()}, {"cells", cells}});
+  }
+  result["count"] = count;
+  return result;
+}
+
+json held_out(const json& request) {
+  std::vector<Example> examples;
+  for (const std::string& text : request.at("texts").get<std::vector<std::string>>())
+    examples.push_back(
+        {group_of(text), request.contains("labels") ? request["labels"].at(examples.size()).get<int>() : 0});
+  return {{"train", examples_of(Split::kTrain, examples, options_of(request))},
+          {"eval", examples_of(Split::kEval, examples, options_of(request))}};
+}
+
 json normalize(const json& request) {
   auto texts = request.at("texts").get<std::vector<std::string>>();
   for (std::string& text : texts) text = fmt::to_string(fmt::join(normalized_words(text), " "));
@@ -289,11 +334,12 @@ int main(int argc, char** argv) try {
   dstrain::log::reserve_standard_output();
   std::ios::sync_with_stdio(false);
   const std::map<std::string_view, json (*)(const json&)> commands{
-      {"tokens", tokens},   {"windows", windows},     {"answers", answers},
-      {"order", order},     {"score", score},         {"normalize", normalize},
-      {"bpe", bpe},         {"corpus", corpus},       {"mask", mask},
-      {"cuts", cuts},       {"templates", templates}, {"decode", decode},
-      {"matches", matches}, {"chats", chats}};
+      {"tokens", tokens},    {"windows", windows},     {"answers", answers},
+      {"order", order},      {"score", score},         {"normalize", normalize},
+      {"bpe", bpe},          {"corpus", corpus},       {"mask", mask},
+      {"cuts", cuts},        {"templates", templates}, {"decode", decode},
+      {"matches", matches},  {"chats", chats},         {"rows", rows},
+      {"held_out", held_out}};
   if (argc != 2 || !commands.contains(argv[1]))
     throw dstrain::InputError("usage: dump_data COMMAND < request.json");
   std::cout << commands.at(argv[1])(json::parse(std::cin)) << '\n';

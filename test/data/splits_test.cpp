@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "data/images/cifar.h"
 #include "data/squad/reader.h"
+#include "data/table/table_reader.h"
 #include "data/text/corpus.h"
 #include "support/support.h"
 
@@ -74,6 +75,41 @@ TEST_CASE("a file that is plainly held out is scored, and the files beside it tr
   CHECK(split_of({"books.txt", "held-out.txt"}) == "books.txt | held-out.txt");
   CHECK(split_of({"corpus.txt", "valid_en.txt", "test_en.txt"}) == "corpus.txt | valid_en.txt");
   CHECK(split_of({"train.txt", "validate.txt", "tests.txt"}) == "train.txt | validate.txt");
+}
+
+TEST_CASE("a pattern names files, and holds out as a folder does unless they are all of one split") {
+  Folder folder({"a.md", "b.txt", ".c.md", "README.md", "valid.md", "x/d.md", "x/y/e.md", "x/y/f.bin",
+                 "[1].txt", "test/g.md"});
+  const auto read = [&](const std::string& train, const std::string& eval = "") {
+    folder.config.data.train = {folder.at(train)};
+    folder.config.data.eval = eval.empty() ? Names{} : Names{folder.at(eval)};
+    return folder.read(Split::kTrain) + (eval.empty() ? "" : " | " + folder.read(Split::kEval));
+  };
+  CHECK(read("*.md", "*.md") == "a.md | valid.md");
+  CHECK(read("**/*.md") == "a.md x/d.md x/y/e.md");
+  CHECK(read("*/*.md", "*/*.md") == "x/d.md | test/g.md");
+  CHECK(read("x/?") == "x/y/e.md x/y/f.bin");
+  CHECK(read("[ab].*", "b*") == "a.md | b.txt");
+  CHECK(read("val*") == "valid.md");
+  CHECK(read("[1].txt") == "[1].txt");
+  CHECK(read("*.txt", "*.txt") == "refused | refused");
+  for (const char* pattern : {"*.csv", "nowhere/*.md"}) {
+    CHECK(read(pattern) == "refused");
+    CHECK_CONTAINS(folder.error(), "no file matches " + folder.at(pattern));
+  }
+}
+
+TEST_CASE("a hub's folder gives its splits, and a table that is there in two formats is read once") {
+  for (const DataFormat* format : {&kCorpusFormat, &kSquadFormat, &kTableFormat}) {
+    CHECK(split_of({"README.md", "plain_text/train-00000-of-00001.parquet",
+                    "plain_text/validation-00000-of-00001.parquet"},
+                   *format) ==
+          "plain_text/train-00000-of-00001.parquet | plain_text/validation-00000-of-00001.parquet");
+    CHECK(split_of({"train.csv", "train.parquet", "test.jsonl.gz", "test.csv"}, *format) ==
+          "train.csv | test.jsonl.gz");
+  }
+  CHECK(split_of({"train.json", "dev.json", "notes.csv", "log.jsonl"}, kSquadFormat) ==
+        "train.json | dev.json");
 }
 
 TEST_CASE("the rule is the same for every task") {

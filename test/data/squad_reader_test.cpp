@@ -25,7 +25,7 @@ std::string question(std::string_view id, std::string_view answer, int start) {
 }
 
 SquadCorpus parse(const std::string& json, Split split = Split::kTrain) {
-  return parse_squad({{"f.json", json}}, split, std::nullopt);
+  return parse_squad({{"f.json", json}}, split, {});
 }
 
 std::string error_of(const std::string& json, Split split = Split::kTrain) {
@@ -121,16 +121,12 @@ TEST_CASE("a folder gives its JSON files in order of name, and never dev files f
   CHECK(names(Split::kEval) == "dev.json ");
 }
 
-TEST_CASE("a table or an archive is called what it is, with the way to SQuAD's JSON") {
+TEST_CASE("a workbook or an archive is called what it is, with the way to a file that is read") {
   const ScratchFolder folder;
   const auto error = [](const fs::path& path) {
     return input_error_of([&] { read_squad_files(test::files_of({path}, kSquadFormat)); });
   };
-  for (const fs::path& source :
-       {folder.write("plain_text/train-0.parquet", "PAR1\x15\x04\xFF"), folder.path()}) {
-    CHECK_CONTAINS(error(source), "train-0.parquet is a Parquet file");
-    CHECK_CONTAINS(error(source), R"(write its rows as {"data")");
-  }
+  CHECK_CONTAINS(error(folder.write("squad.xlsx", "PK\x03\x04...")), R"(save its sheet as "CSV UTF-8")");
   CHECK_CONTAINS(error(folder.write("squad.zip", "PK\x03\x04...")), "`unzip`");
 }
 
@@ -207,7 +203,7 @@ TEST_CASE("training leaves out what it cannot learn from, and evaluation leaves 
   const SquadCorpus evaluation = parse(json, Split::kEval);
   REQUIRE(evaluation.questions.size() == 3);
   CHECK(evaluation.questions[2].reference.id == "7");
-  CHECK(parse_squad({{"f.json", json}}, Split::kEval, 2).questions.size() == 2);
+  CHECK(parse_squad({{"f.json", json}}, Split::kEval, {.max_examples = 2}).questions.size() == 2);
 }
 
 TEST_CASE("a repeated id is reported in training and refused in evaluation") {

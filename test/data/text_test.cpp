@@ -119,7 +119,7 @@ TEST_CASE("the format is told from the content, and prose stays prose") {
 TEST_CASE("a record may hold what Python writes beyond JSON, and a text of many pieces") {
   CHECK(read_one(R"({"a": [NaN, -Infinity], "\udc00": 1, "text": "NaN \\ud83d \ude00\ud83d\ud83d\ude00"})") ==
         "NaN \\ud83d \uFFFD\uFFFD\U0001F600");
-  CHECK_CONTAINS(corpus_error(R"({"text": NaN})"), "is not a string");
+  CHECK(read_one("{\"text\": NaN}\n{\"text\": \"one\"}") == "one");
   CHECK_CONTAINS(corpus_error("{\"text\": \"a\"}\0{\"text\": \"b\"}"s, "a.jsonl"), "not valid JSON");
   CHECK(read_one(R"({"revid": 1, "text": ")" + repeat("\u4E2D&lt; ", 20000) + "\"}") ==
         repeat("\u4E2D< ", 20000));
@@ -128,6 +128,19 @@ TEST_CASE("a record may hold what Python writes beyond JSON, and a text of many 
         "ee");
   CHECK(read_one(R"({"text": ")" + repeat(R"(\ud83d\ude00\" \\)", 20000) + "\"}") ==
         repeat("\U0001F600\" \\", 20000));
+}
+
+TEST_CASE("a table's documents are its text column, or its only one") {
+  CHECK(read_one("id,Text\n1,one\n2,\"two, three\"\n", "a.csv") == "one|two, three");
+  CHECK(read_one("body\none, two\n\nthree\n", "a.tsv") == "one, two|three");
+  CHECK(read_one(",body\n0,one\n1,two\n", "a.csv") == "one|two");
+  CHECK(read_one(R"( [{"text": "one"}, {"text": null}, {"text": "two"}])", "a.json") == "one|two");
+  CHECK(read_one("{\"body\": \"one\"}\n{\"body\": \"two\"}") == "one|two");
+  CHECK(read_one("{\"id\": 1, \"TEXT\": \"one\"}\n{\"Text\": \"no\", \"text\": \"two\"}") == "one|two");
+  CHECK(read_one("id,text\n1,one\n", "a.txt") == "id,text\n1,one\n");
+  CHECK_CONTAINS(corpus_error("Tickets\nid,body\n1,one\n2,two\n", "a.csv"),
+                 R"(a.csv:3: there is no column "text", only "id", "body")");
+  CHECK_CONTAINS(corpus_error("messages\n[]\n", "a.csv"), "set model.task to chat");
 }
 
 TEST_CASE("a word over the limit is refused") {
@@ -200,13 +213,15 @@ TEST_CASE("a flawed file is refused, with its line and the way out") {
         R"({"text": "a"} x)", R"({"a": [1 2]})", R"({"a": nope})"}) {
     CHECK_CONTAINS(corpus_error(good + line), "file:2: not valid JSON");
   }
-  CHECK_CONTAINS(corpus_error(R"({"id": 1, "body": "x"})"),
-                 R"(file:1: the record has no "text" field, only "body", "id")");
-  CHECK_CONTAINS(corpus_error(good + R"({"text": ["x"]})"), R"(file:2: the "text" field is not a string)");
+  CHECK_CONTAINS(
+      corpus_error(R"({"id": 1, "body": "x"})"),
+      R"(file:1: there is no column "text", only "id", "body"; name the right one in data.columns.text)");
+  CHECK_CONTAINS(corpus_error(good + R"({"text": ["x"]})"),
+                 R"(file:2: the column "text" has a list, where a string is needed)");
   CHECK_CONTAINS(corpus_error(good + R"({"a": )" + repeat("[", 100000)),
                  "nested deeper than the limit of 64");
-  CHECK_CONTAINS(corpus_error(R"([{"text": "x"}])", "a.json"), "a JSON list");
-  CHECK_CONTAINS(corpus_error("PAR1\x15 and then long documents", "a.pq"), "a Parquet or Arrow table");
+  CHECK_CONTAINS(corpus_error(good + R"({"id": "2"})"), R"(file:2: there is no column "text", only "id")");
+  CHECK_CONTAINS(corpus_error("ARROW1\0 and then long documents"s, "a.data"), "an Arrow table");
   CHECK_CONTAINS(corpus_error("{'text': 'x'}", "a.JSONL"), "a.JSONL:1: not valid JSON");
   CHECK_CONTAINS(corpus_error("<doc id=\"1\">\ntext\n</do"), "file:3: the file ends inside a <doc>");
   CHECK_CONTAINS(corpus_error("<doc id=\"1\">\ntext\n</doc>\nstray"), "file:4: there is text outside");
@@ -221,7 +236,7 @@ TEST_CASE("a flawed file is refused, with its line and the way out") {
                                      {"a.xz", "unxz"},
                                      {"a.jsonl.zst", "unzstd"},
                                      {"a.ZIP", "unzip"},
-                                     {"a.parquet", "to_json"},
+                                     {"a.arrow", "to_parquet"},
                                      {"a.tar.gz", "tar xf"}}) {
     CHECK_CONTAINS(corpus_error("whatever it holds", name), advice);
   }

@@ -7,6 +7,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from harness import Dstrain
 
@@ -25,12 +27,13 @@ def prefix(build_dir, tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
     install = ["cmake", "--install", build_dir, "--prefix", folder / "first", "--component"]
     output_of(*install, "program")
+    output_of(*install, "arrow")
     output_of(*install, "libtorch", env=os.environ | {"CMAKE_INSTALL_MODE": "ABS_SYMLINK"})
     return (folder / "first").rename(folder / "a prefix")
 
 
 def test_it_loads_only_its_own_libraries_and_the_systems(prefix):
-    if not (prefix / "lib").exists():
+    if not (prefix / "lib/dstrain/torch").exists():
         pytest.skip("this build does not bundle LibTorch")
     libraries = dict(
         re.findall(r"(\S+) => (.+?)(?: \(0x.*)?\n", output_of("ldd", prefix / "bin/dstrain", env=BARE))
@@ -52,6 +55,17 @@ def test_it_trains_a_shipped_config_and_names_scripts_that_are_there(prefix, tmp
     assert run.summary["steps"] == 2
     main_job = dstrain.run("--config", configs / "deepspeed_bsz24_config.json")
     main_job.assert_error(2, f"'{prefix}/share/dstrain/scripts/download' model")
+
+
+def test_it_reads_parquet_with_its_own_arrow_and_starts_without_loading_that(prefix, tmp_path):
+    assert "arrow" not in output_of("ldd", prefix / "bin/dstrain", env=BARE)
+    libraries = output_of("ldd", prefix / "lib/dstrain/libdstrain_parquet.so", env=BARE)
+    assert re.findall(r"lib(?:arrow|parquet)\S* => (.*)/", libraries) == [str(prefix / "lib/dstrain")] * 2
+    pq.write_table(pa.table({"text": ["one two"]}), tmp_path / "a.parquet")
+    (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\none\ntwo\n")
+    settings = {"model.name": "gpt-tiny", "data.train": "a.parquet", "data.tokenizer": "."}
+    run = Dstrain(prefix / "bin/dstrain", tmp_path).run("prepare", "--show", 1, settings=settings)
+    assert "two" in run.stdout, run.stderr
 
 
 def test_the_scripts_find_what_they_need(prefix, tmp_path):

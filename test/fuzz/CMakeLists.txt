@@ -1,6 +1,7 @@
 option(DSTRAIN_FUZZ "Build fuzz_parsers, and instrument everything for it. Needs Clang; see scripts/fuzz" OFF)
 
-add_library(dstrain_fuzz_targets STATIC chat_targets.cpp config_targets.cpp data_targets.cpp run_targets.cpp targets.cpp)
+add_library(dstrain_fuzz_targets STATIC chat_targets.cpp config_targets.cpp data_targets.cpp run_targets.cpp
+            table_targets.cpp targets.cpp)
 target_include_directories(dstrain_fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/test)
 target_link_libraries(dstrain_fuzz_targets PUBLIC dstrain_checkpoint dstrain_config dstrain_data)
 
@@ -12,8 +13,8 @@ if(DSTRAIN_FUZZ)
     -O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
   target_compile_definitions(dstrain_options INTERFACE _GLIBCXX_ASSERTIONS)
   # Instrumenting is slow, so of the larger libraries only the parsers are compiled.
-  set(parsers matrix/section models/hub_config models/moe_options models/transformer_options tasks/max_length tasks/squad/keys
-              monitor/metrics_file plan/limits report/curves report/history report/runs)
+  set(parsers matrix/section models/hub_config models/moe_options models/transformer_options tasks/columns tasks/max_length
+              tasks/squad/keys monitor/metrics_file plan/limits report/curves report/history report/runs)
   list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
   target_sources(dstrain_fuzz_targets PRIVATE ${parsers})
   add_executable(fuzz_parsers)

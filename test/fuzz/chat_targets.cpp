@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/chat/records.h"
 #include "data/chat/turns.h"
 #include "data/squad/synthetic.h"
+#include "data/table/table_reader.h"
 #include "fuzz/targets.h"
 #include "jinja/json.h"
 
@@ -57,10 +57,10 @@ void run_chats(std::string_view input) {
   const data::ChatTemplate chat_template(
       kTokenizer, {.date = std::chrono::year(2025) / 1 / 1},
       parts[1].empty() ? kChatMl : decode_text(std::string(parts[1]), "input"));
-  data::JsonRecords records(as_file(parts[0], "chats.jsonl"));
-  while (std::optional<data::JsonRecord> record = records.next()) {
+  data::TableReader reader(as_file(parts[0], "chats.jsonl"), {});
+  while (const std::optional<data::Row> row = reader.next()) {
     const data::TokenizedChat chat =
-        data::tokenize_chat(data::chat_of(record->parse(), {}), chat_template, kTokenizer, kLength);
+        data::tokenize_chat(data::chat_of(row->as_dict(), {}), chat_template, kTokenizer, kLength);
     DS_ASSERT(chat.ids.size() == chat.has_loss.size() && chat.ids.size() <= kLength);
   }
   std::ignore = data::end_of_turn(chat_template, kTokenizer);

@@ -49,8 +49,7 @@ std::vector<std::string> documents_in(const fs::path& path) {
     }
     std::vector<std::string> documents;
   } collector;
-  TextFile file(path);
-  read_documents(file, collector);
+  DocumentFile({path}, {"text"}).read(collector);
   return collector.documents;
 }
 

@@ -26,6 +26,7 @@ std::vector<Target> chat_targets();
 std::vector<Target> config_targets();
 std::vector<Target> data_targets();
 std::vector<Target> run_targets();
+std::vector<Target> table_targets();
 
 /// An input that stands for several files is their contents with a divider between them.
 std::string joined(std::initializer_list<std::string_view> parts);

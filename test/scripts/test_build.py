@@ -10,9 +10,9 @@ def project(make_project):
     return make_project()
 
 
-def configured_torch(project):
+def configured(project, name="DSTRAIN_TORCH_DIR"):
     lines = (project.folder / "build/CMakeCache.txt").read_text().splitlines()
-    return next(line.partition("=")[2] for line in lines if line.startswith("DSTRAIN_TORCH_DIR:"))
+    return next(line.partition("=")[2] for line in lines if line.startswith(f"{name}:"))
 
 
 def stand_in(project, path, body):
@@ -38,7 +38,7 @@ def test_a_build_keeps_its_libtorch_until_another_is_named(project):
     assert "no work to do" in project.run("build", DSTRAIN_TORCH_DIR="")
     newer = project.torch("newer", minor=11)
     project.run("build", DSTRAIN_TORCH_DIR=str(newer))
-    assert configured_torch(project) == str(newer)
+    assert configured(project) == str(newer)
     assert not apt_log.exists()
 
 
@@ -59,7 +59,26 @@ def test_only_what_is_missing_is_installed(project):
     project.run("build", DSTRAIN_TORCH_DIR="")
     assert apt_log.read_text().splitlines()[-1].endswith("--no-install-recommends libxxhash-dev")
     assert (apt_log.parent / "pip.log").read_text() == "torch==2.11.0\n"
-    assert configured_torch(project) == str(torch)
+    assert configured(project) == str(torch)
+
+
+def test_arrow_is_installed_once_beside_any_libtorch_and_a_build_can_do_without(project):
+    allow_installs(project, missing_package="none")
+    arrow = project.write(
+        "../pyarrow/include/arrow/util/config.h", "#define ARROW_VERSION_MAJOR 27\n"
+    ).parents[3]
+    project.write("test/requirements.txt", "torch==2.11.0\npyarrow==27.0.0\n")
+    python = f"""case $* in
+      *"pip install"*) [[ -z $OFFLINE ]] && echo "${{@: -1}}" >> ~/pip.log ;;
+      *"distribution('pyarrow')"*) [[ -f ~/pip.log ]] && echo '{arrow.resolve()}' ;;
+    esac"""
+    stand_in(project, ".cache/dstrain/venv/bin/python", python)
+    assert "reads no Parquet" in project.run("build", OFFLINE="1")
+    for _ in range(2):
+        assert "reads no Parquet" not in project.run("build")
+    assert (project.folder.parent / "pip.log").read_text() == "pyarrow==27.0.0\n"
+    assert configured(project, "DSTRAIN_ARROW_DIR") == str(arrow.resolve())
+    assert "pyarrow 27" in project.run("build", status=2, DSTRAIN_ARROW_DIR=str(project.folder))
 
 
 def test_a_python_that_is_too_old_for_the_tests_is_refused_before_anything_is_built(project):

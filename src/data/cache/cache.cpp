@@ -202,7 +202,6 @@ CacheFile temporary_cache(const WriteTables& write) {
 }
 
 bool is_cache_name(const std::string& name) {
-  if (!name.starts_with("text-") && !name.starts_with("squad-") && !name.starts_with("chat-")) return false;
   std::string stem = "*-";
   for (int digit = 0; digit < 16; ++digit) stem += "[0-9a-f]";
   return std::ranges::any_of(

@@ -1,41 +1,34 @@
 #include "data/chat/chat.h"
 
 #include <algorithm>
-#include <initializer_list>
 
 #include "base/error.h"
+#include "base/json_file.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "jinja/json.h"
+#include "data/table/literal.h"
+#include "data/table/row.h"
 #include "jinja/printing.h"
 
 namespace dstrain::data {
 namespace {
 
 using jinja::Value;
-using FieldNames = std::initializer_list<std::string_view>;
 
 constexpr const char* kMessageExample = R"({"role": "user", "content": "..."})";
 
-std::string plain_name(std::string_view name) {
-  return ascii_lower(jinja::stripped(name, jinja::Ends::kBoth));
-}
+std::string plain_name(std::string_view name) { return ascii_lower(trimmed(name)); }
 
 /// The first field that is not null and has one of `names`, apart from case and the spaces around it.
-const Value* find_field(const jinja::Entries& fields, FieldNames names) {
+const Value* find_field(const jinja::Entries& fields, const std::vector<std::string_view>& names) {
   for (const std::string_view name : names) {
     const Value* found = jinja::find_entry(fields, name);
     for (const auto& [key, value] : fields) {
-      if (found == nullptr && plain_name(key.text()->bytes()) == plain_name(name)) found = &value;
+      if (found == nullptr && is_same_name(key.text()->bytes(), name)) found = &value;
     }
     if (found != nullptr && !found->is<jinja::None>()) return found;
   }
   return nullptr;
-}
-
-/// Tables keep a list as the text of its JSON.
-Value unpacked(const Value& field) {
-  return field.text() != nullptr ? jinja::from_json(field.text()->bytes()).value_or(field) : field;
 }
 
 /// With `mark` on its strings. Those that only identify something get none, since a template may repeat them
@@ -121,37 +114,28 @@ Value message_of(std::string_view role, const Value& content) {
 }
 
 [[noreturn]] void refuse_fields(const jinja::Entries& fields, const ChatColumns& columns) {
-  const auto name = [](const std::string& given, const char* usual) {
-    return json_quote(given.empty() ? usual : given);
-  };
-  std::string keys;
-  for (const auto& [key, value] : fields) {
-    if (keys.size() < 200 && !value.is<jinja::None>())
-      keys += (keys.empty() ? ", only " : ", ") + json_quote(key.text()->bytes().substr(0, 80));
-  }
+  const auto name = [](const Column& column) { return json_quote(column.names().front()); };
   throw InputError(
-      "the record has neither {} nor both {} and {}{}; name its fields in data.columns.messages, or in "
+      "the row has neither {} nor both {} and {}{}; name its columns in data.columns.messages, or in "
       "data.columns.prompt and data.columns.completion",
-      name(columns.messages, "messages"), name(columns.prompt, "prompt"),
-      name(columns.completion, "completion"), keys);
+      name(columns.messages), name(columns.prompt), name(columns.completion),
+      fields.empty() ? "" : ". Its columns are " + list_columns(fields));
 }
 
 /// A form of record whose field the user has named is the only one that is looked for.
 jinja::Items messages_in(const jinja::Entries& fields, const ChatColumns& columns) {
-  const auto find = [&](const std::string& given, FieldNames usual) {
-    return given.empty() ? find_field(fields, usual) : find_field(fields, {given});
-  };
-  const bool names_pair = !columns.prompt.empty() || !columns.completion.empty();
-  const Value* whole = find(columns.messages, {"messages", "conversations", "conversation"});
-  if (whole != nullptr && (!names_pair || !columns.messages.empty())) {
+  const bool names_whole = !columns.messages.given.empty();
+  const bool names_pair = !columns.prompt.given.empty() || !columns.completion.given.empty();
+  const Value* whole = find_field(fields, columns.messages.names());
+  if (whole != nullptr && (!names_pair || names_whole)) {
     const Value list = unpacked(*whole);
     if (list.list() == nullptr)
       throw InputError("the messages are {}; write them as a list of {}", list.describe(), kMessageExample);
     return list.list()->items;
   }
-  const Value* prompt = find(columns.prompt, {"prompt"});
-  const Value* completion = find(columns.completion, {"completion"});
-  if (prompt == nullptr || completion == nullptr || (!names_pair && !columns.messages.empty()))
+  const Value* prompt = find_field(fields, columns.prompt.names());
+  const Value* completion = find_field(fields, columns.completion.names());
+  if (prompt == nullptr || completion == nullptr || (!names_pair && names_whole))
     refuse_fields(fields, columns);
   jinja::Items messages;
   for (const auto& [role, field] : {std::pair("user", prompt), std::pair("assistant", completion)}) {
@@ -172,6 +156,19 @@ bool starts_with_system(const jinja::Items& messages) {
 
 void Chat::add(std::string_view role, std::string_view content) {
   add_message(*this, message_of(role, jinja::text_value(content)));
+}
+
+std::string_view Chat::opening() const {
+  for (const Message& message : messages) {
+    const jinja::Entries& fields = message.fields.dict()->entries;
+    if (message.has_content && jinja::find_entry(fields, "role")->text()->bytes() == "user")
+      return jinja::find_entry(fields, "content")->text()->bytes();
+  }
+  const auto first = std::ranges::find_if(
+      messages, [](const Message& message) { return message.is_trained && message.has_content; });
+  return first != messages.end()
+             ? jinja::find_entry(first->fields.dict()->entries, "content")->text()->bytes()
+             : "";
 }
 
 Chat chat_of(const Value& record, const ChatColumns& columns) {

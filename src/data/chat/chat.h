@@ -22,6 +22,8 @@ struct Chat {
   jinja::Value tools = jinja::None{};
 
   void add(std::string_view role, std::string_view content);
+  /// What the user says first, or else the assistant. A system message may be that of many chats.
+  [[nodiscard]] std::string_view opening() const;
 };
 
 /// The chat in a record of `messages`, or of `prompt` and `completion`. Throws InputError, without a place,

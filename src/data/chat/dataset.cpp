@@ -5,35 +5,31 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "data/cache/file_notes.h"
-#include "data/chat/records.h"
 #include "data/parallel.h"
 #include "data/progress_meter.h"
-#include "data/text/documents.h"
+#include "data/splits/hold_out.h"
 
 namespace dstrain::data {
 namespace {
 
 /// Part of a cache's key. Raise it whenever any file gives other samples, through the reader, a template or a
 /// tokenizer.
-constexpr int kChatTablesVersion = 1;
+constexpr int kChatTablesVersion = 2;
 
 /// A cache has the tokens, the samples and the statistics. A token that carries loss is stored as -1 - id.
 enum ChatTable : std::uint8_t { kChatTokens, kChatSamples, kChatStatistics };
 
-std::string chat_place(std::span<const DataFile> files, std::int64_t file, std::int64_t line) {
-  return fmt::format("{}:{}", file < std::ssize(files) ? files[file].path.string() : "synthetic", line);
+std::string chat_place(std::span<const DataFile> files, RowPlace place) {
+  return describe_place(place.file < std::ssize(files) ? files[place.file].path : "synthetic", place.line);
 }
 
 class ChatWriter {
  public:
-  ChatWriter(std::span<const DataFile> files, const ChatSpec& spec, CacheWriter& writer)
+  ChatWriter(const std::vector<DataFile>& files, const ChatSpec& spec, CacheWriter& writer)
       : files_(files), spec_(spec), writer_(writer) {}
 
   void write() && {
-    if (files_.empty()) add_sums();
-    ProgressMeter progress(fmt::format("tokenising {}", key_of(spec_.split)));
-    for (; file_ < std::ssize(files_) && stats_.chats < spec_.max_chats; ++file_) add_file(progress);
+    files_.empty() ? add_sums() : add_files();
     if (samples_.empty()) refuse_empty();
     writer_.end_table();
     writer_.write_tables(samples_, std::array{stats_});
@@ -42,89 +38,82 @@ class ChatWriter {
  private:
   /// Every eleventh sum is kept for evaluation.
   void add_sums() {
-    std::vector<JsonRecord> records;
-    for (int sum = 0; sum < 2500 && std::ssize(records) < spec_.max_chats; ++sum) {
+    std::vector<Row> rows;
+    for (int sum = 0; sum < 2500 && std::ssize(rows) < spec_.max_chats; ++sum) {
       const int a = sum * 7 % 50;
       const int b = (sum + sum / 50) % 50;
       if ((sum % 11 == 0) != (spec_.split == Split::kEval)) continue;
-      records.push_back({fmt::format(R"({{"prompt": "What is {} + {}?", "completion": "{}"}})", a, b, a + b),
-                         std::ssize(records) + 1});
+      rows.emplace_back(nullptr, RowPlace{.line = std::ssize(rows) + 1},
+                        jinja::Entries{{jinja::text_value("prompt"),
+                                        jinja::text_value(fmt::format("What is {} + {}?", a, b))},
+                                       {jinja::text_value("completion"), std::int64_t{a + b}}});
     }
-    add(records, {});
+    add(rows, {});
   }
 
-  void add_file(ProgressMeter& progress) {
-    constexpr std::size_t kBatchBytes = std::size_t{4} << 20U;
-    const auto before = static_cast<double>(total_size(files_.first(file_)));
-    const auto all = static_cast<double>(total_size(files_));
-    JsonRecords reader(files_[file_].path);
-    for (bool has_more = true; has_more;) {
-      std::vector<JsonRecord> records;
-      for (std::size_t bytes = 0; bytes < kBatchBytes; bytes += records.back().json.size()) {
-        std::optional<JsonRecord> record = next_record(reader, records);
-        has_more = record.has_value();
-        if (!has_more) break;
-        records.push_back(*std::move(record));
-      }
-      add(records, spec_.options.columns);
-      progress.show((before + static_cast<double>(reader.file().input().stored_offset())) / all);
+  void add_files() {
+    constexpr std::size_t kBatchRows = 1024;
+    constexpr std::int64_t kBatchBytes = std::int64_t{4} << 20U;
+    ProgressMeter progress(fmt::format("tokenising {}", key_of(spec_.split)));
+    TableReader reader(files_, spec_.options.columns.all());
+    for (bool has_more = true; has_more; progress.show(reader.progress())) {
+      std::vector<Row> rows;
+      for (const std::int64_t end = reader.bytes_read() + kBatchBytes;
+           has_more && rows.size() < kBatchRows && reader.bytes_read() < end;)
+        has_more = read_row(reader, rows);
+      add(rows, spec_.options.columns);
     }
-    count_replacements(reader.file().replacement_count(), reader.file().first_replacement_line());
+    stats_.replacements = reader.replacements();
   }
 
-  /// A broken record may make the reader fail on what follows it, so the records that wait are checked first.
-  std::optional<JsonRecord> next_record(JsonRecords& reader, std::vector<JsonRecord>& waiting) try {
-    return stats_.chats + std::ssize(waiting) < spec_.max_chats ? reader.next() : std::nullopt;
+  /// The first fault of a file is the one to report, so the rows that wait are checked before the reader's.
+  bool read_row(TableReader& reader, std::vector<Row>& waiting) try {
+    std::optional<Row> row =
+        stats_.chats + std::ssize(waiting) < spec_.max_chats ? reader.next() : std::nullopt;
+    if (row) waiting.push_back(*row);
+    return row.has_value();
   } catch (const InputError&) {
     add(waiting, spec_.options.columns);
     throw;
   }
 
-  void add(std::vector<JsonRecord>& records, const ChatColumns& columns) {
-    std::vector<TokenizedChat> chats(records.size());
-    std::vector<std::string> errors(records.size());
-    std::atomic<std::size_t> a_failure = records.size();  // No record after it matters.
-    parallel_for(records.size(), [&](std::size_t i) {
+  void add(const std::vector<Row>& rows, const ChatColumns& columns) {
+    std::vector<TokenizedChat> chats(rows.size());
+    std::vector<std::uint64_t> groups(rows.size());
+    std::vector<std::string> errors(rows.size());
+    std::atomic<std::size_t> a_failure = rows.size();  // No row after it matters.
+    parallel_for(rows.size(), [&](std::size_t i) {
       if (i > a_failure) return;
       try {
-        chats[i] = tokenize_chat(chat_of(records[i].parse(), columns), spec_.chat_template, spec_.tokenizer,
-                                 spec_.options.max_length);
+        const Chat chat = chat_of(rows[i].as_dict(), columns);
+        groups[i] = group_of(chat.opening());
+        chats[i] = tokenize_chat(chat, spec_.chat_template, spec_.tokenizer, spec_.options.max_length);
       } catch (const InputError& error) {
         errors[i] = error.what();
         a_failure = i;
       }
     });
-    for (std::size_t i = 0; i < records.size(); ++i) {
-      if (!errors[i].empty())
-        throw InputError("{}: {}", chat_place(files_, file_, records[i].line), errors[i]);
-      count_replacements(records[i].replacements, records[i].line);
-      add(std::move(chats[i]), records[i].line);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (!errors[i].empty()) throw InputError("{}: {}", chat_place(files_, rows[i].place()), errors[i]);
+      add(std::move(chats[i]), groups[i], rows[i].place());
     }
   }
 
-  void add(TokenizedChat chat, std::int64_t line) {
+  void add(TokenizedChat chat, std::uint64_t group, RowPlace place) {
     const auto labels = static_cast<std::int32_t>(std::ranges::count(chat.has_loss, true));
     ++stats_.chats;
     was_any_cut_ |= chat.is_cut;
     if (labels == 0) {
-      if (stats_.left_out++ == 0)
-        std::tie(stats_.first_left_out_file, stats_.first_left_out_line) = std::tie(file_, line);
+      if (stats_.left_out++ == 0) stats_.first_left_out = place;
       return;
     }
-    samples_.push_back({stats_.tokens, static_cast<std::int32_t>(chat.ids.size()), labels, file_, line});
-    stats_.tokens += std::ssize(chat.ids);
-    stats_.labels += labels;
-    stats_.cut += static_cast<int>(chat.is_cut);
+    samples_.push_back({token_count_, static_cast<std::int32_t>(chat.ids.size()), labels, chat.is_cut ? 1 : 0,
+                        group, place});
+    token_count_ += std::ssize(chat.ids);
     for (std::size_t i = 0; i < chat.ids.size(); ++i) {
       if (chat.has_loss[i]) chat.ids[i] = -1 - chat.ids[i];
     }
     writer_.append(chat.ids);
-  }
-
-  void count_replacements(std::int64_t count, std::int64_t line) {
-    if (stats_.replacements == 0)
-      std::tie(stats_.first_replacement_file, stats_.first_replacement_line) = std::tie(file_, line);
-    stats_.replacements += count;
   }
 
   [[noreturn]] void refuse_empty() const {
@@ -133,121 +122,85 @@ class ChatWriter {
                        files_.front().path.string());
     throw InputError(
         "{}: no token carries loss in any of its {} chats, from {} on. {}", key_of(spec_.split),
-        format_count(stats_.chats),
-        chat_place(files_, stats_.first_left_out_file, stats_.first_left_out_line),
+        format_count(stats_.chats), chat_place(files_, stats_.first_left_out),
         was_any_cut_
             ? fmt::format("The assistant's turns begin after the first {} tokens; raise data.max_length",
                           spec_.options.max_length)
             : "The chat template leaves out the assistant's turns; set data.chat_template to another");
   }
 
-  std::span<const DataFile> files_;
+  const std::vector<DataFile>& files_;
   const ChatSpec& spec_;
   CacheWriter& writer_;
-  std::int64_t file_ = 0;
+  std::int64_t token_count_ = 0;
   std::vector<ChatSample> samples_;
   ChatStats stats_;
   bool was_any_cut_ = false;
 };
 
-/// Hashes all that the tables depend on besides the files.
-std::uint64_t hash_of_spec(const ChatSpec& spec, std::uint64_t seed) {
+/// All that the tables depend on besides the files.
+std::string settings_of(const ChatSpec& spec) {
   const ChatColumns& columns = spec.options.columns;
   std::string special;  // Which tokens are special decides where a turn ends.
   for (std::int32_t id = 0; id < spec.tokenizer.vocabulary_size(); ++id) {
     if (spec.tokenizer.is_special(id)) special += fmt::format(" {}", id);
   }
-  return hash_text(
-      fmt::format("{} {} {} {} {} {:?} {:?} {:?}{}", kChatTablesVersion, spec.tokenizer.fingerprint(),
-                  spec.chat_template.fingerprint(), spec.options.max_length, spec.max_chats, columns.messages,
-                  columns.prompt, columns.completion, special),
-      seed);
-}
-
-std::string advice_for_missing_chats(const fs::path& /*path*/, Split split) {
-  return fmt::format("set {} to a JSON Lines file of chats, or a folder of them", key_of(split));
-}
-
-std::string describe_lack_of_chats(const fs::path& folder, Split split) {
-  return fmt::format(
-      "{}: the folder {} has no .jsonl or .json file; export the chats as JSON Lines, or name their file",
-      key_of(split), folder.string());
+  return fmt::format("{} {} {} {} {} {} {:?} {:?} {:?}{}", kChatTablesVersion, kTableVersion,
+                     spec.tokenizer.fingerprint(), spec.chat_template.fingerprint(), spec.options.max_length,
+                     spec.max_chats, columns.messages.given, columns.prompt.given, columns.completion.given,
+                     special);
 }
 
 }  // namespace
 
-const DataFormat kChatFormat{
-    .is_data = [](const fs::path& file, Split /*split*/) { return is_named_json(file); },
-    .enters = [](const fs::path& /*folder*/) { return true; },
-    .advice_for_missing = advice_for_missing_chats,
-    .describe_lack = describe_lack_of_chats};
-
 ChatDataset::ChatDataset(std::vector<DataFile> files, const ChatSpec& spec, const config::Data& options,
                          const CacheRequest& request)
-    : files_(std::move(files)) {
-  const FileNotes notes(options.cache_dir, request.use);
-  const auto hash_content = [&] { return files_.empty() ? 0 : notes.hash_of(files_, kNoLimit, spec.split); };
-  if (!files_.empty())
-    std::ignore = JsonRecords(files_.front().path);  // Refuses an archive before hashing it.
-  const std::uint64_t content = hash_content();
-  const auto write = [&](CacheWriter& writer) {
-    ChatWriter(files_, spec, writer).write();
-    if (hash_content() != content)
-      throw InputError("{} changed while it was being read; run again once it is complete",
-                       key_of(spec.split));
-  };
-  if (!files_.empty()) {
-    status_ = open_cache("chat", hash_of_spec(spec, content), options, request, write, [&](CacheFile file) {
-      notes.verify_once(file);
-      load(std::move(file));
-    });
-  }
-  if (!file_) load(temporary_cache(write));
-  warn_of_flaws(spec);
-}
-
-void ChatDataset::load(CacheFile file) {
-  samples_ = file.read<ChatSample>(kChatSamples, 0, file.info(kChatSamples).bytes / sizeof(ChatSample));
-  stats_ = file.read<ChatStats>(kChatStatistics, 0, 1).front();
+    : files_(std::move(files)),
+      tables_({"chat", spec.split, files_, settings_of(spec)}, options, request,
+              [&](CacheWriter& writer) { ChatWriter(files_, spec, writer).write(); }),
+      samples_(tables_.read_all<ChatSample>(kChatSamples)) {
   std::vector<std::int32_t> lengths;
   lengths.reserve(samples_.size());
   for (const ChatSample& sample : samples_) lengths.push_back(sample.token_count);
-  fingerprint_ = hash_bytes(std::as_bytes(std::span(lengths)), file.info(kChatTokens).hash);
-  file_ = std::make_shared<const CacheFile>(std::move(file));
-}
+  fingerprint_ = hash_bytes(std::as_bytes(std::span(lengths)), tables_.info(kChatTokens).hash);
 
-void ChatDataset::warn_of_flaws(const ChatSpec& spec) const {
-  if (stats_.left_out > 0) {
+  const ChatStats stats = tables_.read_all<ChatStats>(kChatStatistics).at(0);
+  if (stats.left_out > 0) {
     log::warn(
         "{}: {} of {} chats {} left out, first at {}, because no token of the first {} carries loss; raise "
         "data.max_length to keep them",
-        key_of(spec.split), format_count(stats_.left_out), format_count(stats_.chats),
-        stats_.left_out == 1 ? "is" : "are",
-        chat_place(files_, stats_.first_left_out_file, stats_.first_left_out_line), spec.options.max_length);
+        key_of(spec.split), format_count(stats.left_out), format_count(stats.chats),
+        stats.left_out == 1 ? "is" : "are", chat_place(files_, stats.first_left_out),
+        spec.options.max_length);
   }
-  if (stats_.replacements > 0) {
-    log::warn(
-        "{}: invalid UTF-8 was replaced by U+FFFD in {} {}, first at {}; if the file has another encoding, "
-        "convert it with iconv",
-        key_of(spec.split), format_count(stats_.replacements), stats_.replacements == 1 ? "place" : "places",
-        chat_place(files_, stats_.first_replacement_file, stats_.first_replacement_line));
-  }
+  stats.replacements.warn(key_of(spec.split), files_);
 }
 
-TokenizedChat ChatDataset::read(std::int64_t index) const try {
+ChatDataset ChatDataset::part(Split split, const config::Data& options) const {
+  ChatDataset part = *this;
+  if (options.eval_fraction == 0) return part;
+  std::vector<Example> examples;
+  examples.reserve(samples_.size());
+  for (const ChatSample& sample : samples_) examples.push_back({.group = sample.group});
+  const std::vector<std::int64_t> indices = examples_of(split, examples, options);
+  part.samples_.clear();
+  for (const std::int64_t index : indices) part.samples_.push_back(samples_[index]);
+  part.fingerprint_ = hash_bytes(std::as_bytes(std::span(indices)), fingerprint_);
+  return part;
+}
+
+TokenizedChat ChatDataset::read(std::int64_t index) const {
   const ChatSample& sample = samples_.at(index);
-  TokenizedChat chat{.ids = file_->read<std::int32_t>(kChatTokens, sample.first_token, sample.token_count)};
+  TokenizedChat chat{.ids = tables_.read<std::int32_t>(kChatTokens, sample.first_token, sample.token_count)};
   for (std::int32_t& id : chat.ids) {
     chat.has_loss.push_back(id < 0);
     if (id < 0) id = -1 - id;
   }
   return chat;
-} catch (const InputError& error) {
-  throw InputError("{}; delete it, and the same command builds it again and goes on", error.what());
 }
 
 std::string ChatDataset::place_of(std::int64_t index) const {
-  return chat_place(files_, samples_.at(index).file, samples_.at(index).line);
+  return chat_place(files_, samples_.at(index).place);
 }
 
 }  // namespace dstrain::data

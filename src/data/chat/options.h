@@ -4,14 +4,18 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
+
+#include "data/table/column.h"
 
 namespace dstrain::data {
 
-/// The fields of a record that the user has named. An empty name leaves the choice to the reader.
 struct ChatColumns {
-  std::string messages;
-  std::string prompt;
-  std::string completion;
+  Column messages{"messages"};
+  Column prompt{"prompt"};
+  Column completion{"completion"};
+
+  [[nodiscard]] std::vector<Column> all() const { return {messages, prompt, completion}; }
 
   bool operator==(const ChatColumns&) const = default;
 };

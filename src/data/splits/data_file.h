@@ -49,6 +49,8 @@ struct DataFormat {
   std::string (*advice_for_missing)(const fs::path& path, Split split);
   /// What is wrong with a folder that has no such file, and what to do.
   std::string (*describe_lack)(const fs::path& folder, Split split);
+  /// If a folder has any such file, its others are not read. May be null.
+  bool (*is_preferred)(const fs::path& file) = nullptr;
 };
 
 /// Throws InputError if the extension of `path` is that of an archive or a table, which dstrain does not

@@ -1,7 +1,10 @@
 #include "data/splits/folder_listing.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <optional>
+#include <span>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -49,6 +52,41 @@ SplitName within(SplitName folder, SplitName own) {
   return folder == SplitName::kTrain && is_held_out ? SplitName::kUnclear : folder;
 }
 
+bool has_wildcard(const fs::path& path) { return path.native().find_first_of("*?[") != std::string::npos; }
+
+/// What is left of a pattern inside some folder. Because of `**`, that may be several of its ends.
+class PatternRest {
+ public:
+  using Parts = std::span<const std::string>;
+
+  explicit PatternRest(Parts parts) { add(parts); }
+
+  [[nodiscard]] PatternRest inside(const std::string& name) const {
+    PatternRest next;
+    for (const Parts rest : rests_) {
+      if (rest.empty() || rest.front() == "**") {
+        next.add(rest);
+      } else if (fnmatch(rest.front().c_str(), name.c_str(), 0) == 0) {
+        next.add(rest.subspan(1));
+      }
+    }
+    return next;
+  }
+
+  [[nodiscard]] bool may_match() const { return !rests_.empty(); }
+  [[nodiscard]] bool has_matched() const { return std::ranges::any_of(rests_, &Parts::empty); }
+
+ private:
+  PatternRest() = default;
+
+  void add(Parts rest) {
+    if (std::ranges::count(rests_, rest.size(), &Parts::size) == 0) rests_.push_back(rest);
+    if (!rest.empty() && rest.front() == "**") add(rest.subspan(1));
+  }
+
+  std::vector<Parts> rests_;
+};
+
 struct Lister {
   Split split;
   const DataFormat& format;
@@ -56,19 +94,21 @@ struct Lister {
   std::vector<fs::path> open_folders;
   FolderListing listing;
 
-  void list(const fs::path& folder, SplitName name) {
+  void list(const fs::path& folder, SplitName name, const PatternRest& pattern) {
     std::error_code error;
-    const fs::path real = fs::canonical(folder, error);
+    const fs::path place = folder.empty() ? "." : folder;
+    const fs::path real = fs::canonical(place, error);
     if (std::ranges::count(open_folders, real) != 0) return;  // A link has led back.
     open_folders.push_back(real);
-    const std::vector<FolderEntry> entries = entries_of(folder);
+    const std::vector<FolderEntry> entries = entries_of(place, pattern);
     const std::vector<SplitName> names = read_split_names(entries);
     for (std::size_t i = 0; i < entries.size(); ++i) {
       const fs::path path = folder / entries[i].name;
       if (!entries[i].is_folder) {
         listing.files.push_back({path, within(name, names[i])});
-      } else if (format.enters(path) || (names[i] != SplitName::kNone && names[i] != SplitName::kUnclear)) {
-        list(path, within(name, names[i]));
+      } else if (!pattern.has_matched() || format.enters(path) ||
+                 (names[i] != SplitName::kNone && names[i] != SplitName::kUnclear)) {
+        list(path, within(name, names[i]), pattern.inside(entries[i].name));
       }
     }
     open_folders.pop_back();
@@ -86,21 +126,27 @@ struct Lister {
                                [&](std::string_view mark) { return folder_has(folder, mark); });
   }
 
+  /// Whether a file is read, in a folder where `pattern` is left.
+  [[nodiscard]] bool is_data(const fs::path& file, const PatternRest& pattern) const {
+    return (pattern.has_matched() ? format.is_data(file, split)
+                                  : pattern.inside(file.filename()).has_matched()) &&
+           !is_same(file, config.monitors.flops.output_file);
+  }
+
   /// The data files and subfolders of `folder`, in order of name.
-  std::vector<FolderEntry> entries_of(const fs::path& folder) {
+  std::vector<FolderEntry> entries_of(const fs::path& folder, const PatternRest& pattern) {
     const bool is_in_run = is_run(folder);
     std::vector<FolderEntry> entries;
     std::error_code error;
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
       const fs::path& path = entry->path();
       if (is_ignored(path) || (is_in_run && is_run_entry(path.filename().string()))) continue;
+      if (!pattern.inside(path.filename()).may_match()) continue;
       std::error_code unreadable;
       const bool is_folder = entry->is_directory(unreadable);
       if (is_folder && is_run(path)) {
         if (format.enters(path)) listing.runs.push_back(path);
-      } else if (is_folder
-                     ? !is_other_output(path)
-                     : format.is_data(path, split) && !is_same(path, config.monitors.flops.output_file)) {
+      } else if (is_folder ? !is_other_output(path) : is_data(path, pattern)) {
         entries.push_back({path.filename().string(), is_folder});
       }
     }
@@ -115,7 +161,29 @@ struct Lister {
 FolderListing list_folder(const fs::path& folder, Split split, const DataFormat& format,
                           const config::Config& config) {
   Lister lister{split, format, config};
-  lister.list(folder, SplitName::kNone);
+  lister.list(folder, SplitName::kNone, PatternRest(PatternRest::Parts()));
+  return std::move(lister.listing);
+}
+
+bool is_pattern(const fs::path& path) {
+  std::error_code absent;
+  return has_wildcard(path) && !fs::exists(path, absent);
+}
+
+FolderListing list_matches(const fs::path& pattern, Split split, const DataFormat& format,
+                           const config::Config& config) {
+  fs::path folder;
+  std::vector<std::string> parts;
+  for (const fs::path& part : pattern) {
+    if (parts.empty() && !is_pattern(folder / part)) {
+      folder /= part;
+    } else if (!part.empty()) {
+      parts.push_back(part);
+    }
+  }
+  Lister lister{split, format, config};
+  if (std::error_code absent; folder.empty() || fs::is_directory(folder, absent))
+    lister.list(folder, SplitName::kNone, PatternRest(parts));
   return std::move(lister.listing);
 }
 

@@ -41,4 +41,12 @@ struct FolderListing {
 FolderListing list_folder(const fs::path& folder, Split split, const DataFormat& format,
                           const config::Config& config);
 
+/// Whether it has `*`, `?` or `[`, and is not the name of something that exists.
+bool is_pattern(const fs::path& path);
+
+/// The same for the files that match `pattern`, whatever their extensions, and those in the folders that do.
+/// `**` stands for any number of folders.
+FolderListing list_matches(const fs::path& pattern, Split split, const DataFormat& format,
+                           const config::Config& config);
+
 }  // namespace dstrain::data

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <fstream>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "data/splits/folder_listing.h"
+#include "data/table/formats.h"
 
 namespace dstrain::data {
 namespace {
@@ -53,10 +56,49 @@ void resolve_unclear_names(std::vector<ListedFile>& files, const config::Config&
   }
 }
 
+/// Takes out the files that the format does not prefer, and a table that is also there in another format, as
+/// test.parquet beside test.jsonl. Returns them.
+std::vector<fs::path> take_out_alternatives(std::vector<ListedFile>& files, const DataFormat& format) {
+  const auto is_preferred = [&](const ListedFile& file) {
+    return format.is_preferred != nullptr && format.is_preferred(file.path);
+  };
+  const auto name_of = [](fs::path path) {
+    return (path.extension() == ".gz" ? path.replace_extension() : path).replace_extension();
+  };
+  const bool has_preferred = std::ranges::any_of(files, is_preferred);
+  std::set<fs::path> tables;
+  for (const ListedFile& file : files) {
+    if (is_named_json(file.path)) tables.insert(name_of(file.path));
+  }
+  std::vector<fs::path> taken;
+  for (const ListedFile& file : std::exchange(files, {})) {
+    const bool is_second =
+        is_named_table(file.path) && !is_named_json(file.path) && !tables.insert(name_of(file.path)).second;
+    (has_preferred ? !is_preferred(file) : is_second) ? taken.push_back(file.path) : files.push_back(file);
+  }
+  return taken;
+}
+
+/// A pattern whose files are all named for one split, as data/test-* is, names them as if one by one.
+FolderListing list_folder_or_pattern(const fs::path& path, Split split, const DataFormat& format,
+                                     const config::Config& config) {
+  if (!is_pattern(path)) return list_folder(path, split, format, config);
+  FolderListing listing = list_matches(path, split, format, config);
+  std::vector<ListedFile>& files = listing.files;
+  if (files.empty())
+    throw InputError("{}: no file matches {}; correct the pattern", key_of(split), path.string());
+  if (std::ranges::count(files, files.front().split, &ListedFile::split) == std::ssize(files)) {
+    for (ListedFile& file : files) file.split = SplitName::kNone;
+  }
+  return listing;
+}
+
+/// A folder or a pattern.
 Source read_folder(const fs::path& folder, Split split, const DataFormat& format,
                    const config::Config& config) {
   using enum SplitName;
-  auto [listed, runs] = list_folder(folder, split, format, config);
+  auto [listed, runs] = list_folder_or_pattern(folder, split, format, config);
+  const std::vector<fs::path> alternatives = take_out_alternatives(listed, format);
   resolve_unclear_names(listed, config);
   if (listed.empty()) throw InputError("{}", format.describe_lack(folder, split));
   const auto has = [&files = listed](SplitName name) {
@@ -87,6 +129,8 @@ Source read_folder(const fs::path& folder, Split split, const DataFormat& format
             .string(),
         kNameFiles);
   }
+  if (!alternatives.empty())
+    source.notes.push_back("left out for the files in another format: " + first_of(alternatives));
   if (!runs.empty()) source.notes.push_back("left out as a run's folder: " + first_of(runs));
   if (!left.empty()) {
     source.notes.push_back(split == Split::kTrain ? "left out as held out: " + first_of(left)
@@ -105,13 +149,13 @@ std::vector<Source> read_sources(Split split, const DataFormat& format, const co
   for (const fs::path path : entries_of(split, config)) {
     std::error_code unreadable;  // Reading it reports that.
     const fs::file_type type = fs::status(path, unreadable).type();
-    if (type == fs::file_type::not_found) {
+    if (type == fs::file_type::not_found && !is_pattern(path)) {
       const std::string packed = path.string() + ".gz";
       throw InputError("{}: {} does not exist; {}", key_of(split), path.string(),
                        fs::exists(packed, unreadable) ? packed + " does, and can be read as it is"
                                                       : format.advice_for_missing(path, split));
     }
-    sources.push_back(type == fs::file_type::directory
+    sources.push_back(type == fs::file_type::directory || is_pattern(path)
                           ? read_folder(path, split, format, config)
                           : Source{.path = path, .files = {file_at(path, split)}});
   }
@@ -226,7 +270,7 @@ void leave_out_evaluated(Source& source, FileSet& evaluated, const config::Confi
 void refuse_shared_folder(const Source& scored, const config::Config& config) {
   if (!scored.is_folder || scored.names_a_split) return;
   for (const std::string& training : config.data.train) {
-    if (std::error_code absent; fs::equivalent(training, scored.path, absent))
+    if (std::error_code absent; training == scored.path || fs::equivalent(training, scored.path, absent))
       refuse_overlap(training, training);
   }
 }

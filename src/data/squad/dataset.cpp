@@ -7,7 +7,8 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "data/squad/synthetic.h"
+#include "data/squad/given_questions.h"
+#include "data/table/table_reader.h"
 
 namespace dstrain::data {
 namespace {
@@ -17,12 +18,20 @@ constexpr int kSquadTablesVersion = 2;
 
 /// Hashes all that the tables depend on, and neither the paths nor the times of the files.
 std::uint64_t cache_key(std::span<const SquadFile> files, Split split, const Tokenizer& tokenizer,
-                        const WindowOptions& windows, const config::Data& options) {
+                        const WindowOptions& windows, const SquadColumns& columns,
+                        const config::Data& options) {
   std::uint64_t key = hash_text(
       fmt::format("{} {} {} {} {} {} {} {}", kSquadTablesVersion, key_of(split), tokenizer.fingerprint(),
                   fingerprint_of(question_and_context(tokenizer)), windows.max_length, windows.doc_stride,
                   windows.max_query_length, options.max_examples.value_or(-1)));
-  for (const SquadFile& file : files) key = hash_text(file.bytes, key);
+  if (options.eval_fraction > 0) key = hash_text(fmt::to_string(options.eval_fraction), key);
+  for (const SquadFile& file : files) {
+    key = hash_text(file.bytes, key);
+    if (!has_question_rows(file, columns)) continue;
+    key = hash_text(fmt::format("{} {} {:?} {:?} {:?}", kTableVersion, extension_of(file.path),
+                                columns.question.given, columns.context.given, columns.answers.given),
+                    key);
+  }
   return key;
 }
 
@@ -30,14 +39,14 @@ std::uint64_t cache_key(std::span<const SquadFile> files, Split split, const Tok
 
 SquadDataset SquadDataset::open(Split split, std::span<const DataFile> files, const Tokenizer& tokenizer,
                                 const WindowOptions& windows, const config::Data& options,
-                                const CacheRequest& request) {
-  if (files.empty()) return of(synthetic_squad(split, options.max_examples), tokenizer, windows);
-  // The bytes that are hashed are the bytes that are parsed, even if a file is being replaced meanwhile.
+                                const CacheRequest& request, const SquadColumns& columns) {
+  if (files.empty()) return of(parse_squad({}, split, options), tokenizer, windows);
+  // The bytes of SQuAD's JSON that are hashed are those that are parsed, even if it is being replaced
+  // meanwhile.
   std::vector<SquadFile> contents = read_squad_files(files);
   std::optional<SquadDataset> dataset;
   const auto build = [&]() -> SquadDataset& {
-    if (!dataset)
-      dataset = of(parse_squad(std::move(contents), split, options.max_examples), tokenizer, windows);
+    if (!dataset) dataset = of(parse_squad(std::move(contents), split, options, columns), tokenizer, windows);
     return *dataset;
   };
   const auto load = [&](const CacheFile& file) {
@@ -47,7 +56,7 @@ SquadDataset SquadDataset::open(Split split, std::span<const DataFile> files, co
   };
   const CacheStatus status = open_cache(
       split == Split::kTrain ? "squad-train" : "squad-eval",
-      cache_key(contents, split, tokenizer, windows, options), options, request,
+      cache_key(contents, split, tokenizer, windows, columns, options), options, request,
       [&](CacheWriter& writer) { build().write(writer); }, load);
   build().status_ = status;
   for (const Rows warning : dataset->warnings_) log::warn("{}", dataset->text_of(warning));

@@ -73,7 +73,7 @@ class SquadDataset {
   /// may call this at once. Warns of questions that were repaired or left out. Throws InputError.
   static SquadDataset open(Split split, std::span<const DataFile> files, const Tokenizer& tokenizer,
                            const WindowOptions& windows, const config::Data& options,
-                           const CacheRequest& request = {});
+                           const CacheRequest& request = {}, const SquadColumns& columns = {});
 
   /// Tokenises `corpus`, cuts it into windows and labels them, with no cache. Throws InputError if a question
   /// leaves no room for its context.

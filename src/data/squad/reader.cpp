@@ -1,6 +1,5 @@
 #include "data/squad/reader.h"
 
-#include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -8,28 +7,25 @@
 #include "base/error.h"
 #include "base/json_file.h"
 #include "base/log.h"
-#include "base/shipped.h"
-#include "base/text.h"
 #include "base/unicode.h"
 #include "base/units.h"
+#include "data/splits/hold_out.h"
 #include "data/splits/splits.h"
+#include "data/squad/given_questions.h"
 #include "data/squad/synthetic.h"
+#include "data/table/formats.h"
 
 namespace dstrain::data {
 namespace {
-
-constexpr std::string_view kShape =
-    R"(a SQuAD file is one object, {"data": [{"paragraphs": [{"context": "...", "qas": [{"id": "...", )"
-    R"("question": "...", "answers": [{"text": "...", "answer_start": 0}]}]}]}]})";
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(kBlanks) == std::string_view::npos; }
 
 /// Counts each kind of flaw in training questions, and remembers where it first occurred.
 class Flaws {
  public:
-  void add(std::string_view description, const JsonNode& question) {
+  void add(std::string_view description, const GivenQuestion& question) {
     Flaw& flaw = flaws_[description];
-    if (flaw.count++ == 0) flaw.first_place = question.place();
+    if (flaw.count++ == 0) flaw.first_place = question.place;
   }
 
   [[nodiscard]] std::vector<std::string> warnings() const {
@@ -50,33 +46,23 @@ class Flaws {
   std::map<std::string_view, Flaw> flaws_;
 };
 
-bool is_impossible(const JsonNode& question) {
-  const auto flag = question.find("is_impossible");
-  return flag && flag->boolean();
-}
-
-class Parser {
+/// Makes a split of the questions that it is given: locates their answers, or checks that they can be scored.
+class QuestionChecker {
  public:
-  Parser(Split split, std::int64_t max_questions) : split_(split), max_questions_(max_questions) {}
+  QuestionChecker(Split split, const config::Data& options)
+      : split_(split),
+        is_held_out_(split != source_of(split, options)),
+        max_questions_(options.max_examples.value_or(kNoLimit)) {}
 
-  void add_file(SquadFile file) {
-    const std::string source = file.path.string();
-    const JsonNode root =
-        JsonNode::parse(decode_text(std::move(file.bytes), source), source, std::string(kShape));
-    std::vector<std::pair<JsonNode, std::vector<JsonNode>>> paragraphs;
-    const auto version = root.find("version");
-    bool version_2 = version && (version->name() == "v2.0" || version->name() == "2.0");
-    bool has_questions = false;
-    for (const JsonNode& article : root.at("data").elements()) {
-      for (const JsonNode& paragraph : article.at("paragraphs").elements()) {
-        std::vector<JsonNode> questions = paragraph.at("qas").elements();
-        version_2 = version_2 || std::ranges::any_of(questions, is_impossible);
-        has_questions = has_questions || !questions.empty();
-        paragraphs.emplace_back(paragraph.at("context"), std::move(questions));
-      }
-    }
-    if (!has_questions) throw InputError("{} holds no question; {}", root.at("data").place(), kShape);
-    for (const auto& [context, questions] : paragraphs) add_paragraph(context.text(), questions, version_2);
+  void add(const GivenQuestion& given, const std::string& context) {
+    if (std::ssize(corpus_.questions) >= max_questions_) return;
+    SquadQuestion question{.reference = {.id = given.id, .version_2 = given.version_2}, .text = given.text};
+    for (const GivenAnswer& answer : given.answers) question.reference.answers.push_back(answer.text);
+    if (split_ == Split::kTrain ? !label(question, given, context) : !is_scored(given, context)) return;
+    check_id(question.reference.id, given);
+    if (std::exchange(last_context_, given.context) != given.context) corpus_.contexts.push_back(context);
+    question.context = std::ssize(corpus_.contexts) - 1;
+    corpus_.questions.push_back(std::move(question));
   }
 
   SquadCorpus finish() && {
@@ -84,103 +70,97 @@ class Parser {
     if (corpus_.questions.empty()) {
       std::string causes;
       for (const std::string& warning : corpus_.warnings) causes += "\n  " + warning;
-      throw InputError("{} has no usable question; correct these:{}", key_of(split_), causes);
+      throw InputError("{} has no usable question; correct these:{}",
+                       is_held_out_ ? "the held-out part of data.train" : key_of(split_), causes);
     }
     return std::move(corpus_);
   }
 
  private:
-  struct Answer {
-    std::string text;
-    std::optional<std::int64_t> start;
-  };
-
-  void add_paragraph(const std::string& context, const std::vector<JsonNode>& questions, bool version_2) {
-    const std::size_t question_count = corpus_.questions.size();
-    for (const JsonNode& node : questions) {
-      SquadQuestion question{.reference = {.id = node.at("id").name(), .version_2 = version_2},
-                             .text = node.at("question").text(),
-                             .context = std::ssize(corpus_.contexts)};
-      const std::vector<Answer> answers = read_answers(node);
-      if (std::ssize(corpus_.questions) >= max_questions_) continue;
-      for (const Answer& answer : answers) question.reference.answers.push_back(answer.text);
-      if (split_ == Split::kEval) {
-        check_scorable(question.reference, node);
-      } else if (!label(question, answers, context, node)) {
-        continue;
-      }
-      check_id(question.reference.id, node);
-      corpus_.questions.push_back(std::move(question));
-    }
-    if (corpus_.questions.size() > question_count) corpus_.contexts.push_back(context);
+  /// Leaves out of training a question that lacks one of its parts.
+  bool is_complete(const GivenQuestion& given, std::string_view context) {
+    const bool is_empty = is_blank(given.text) || is_blank(context);
+    const bool is_unmarked = given.answers.empty() && !given.is_impossible.value_or(given.version_2);
+    if (is_empty || is_unmarked)
+      flaws_.add(is_empty ? "left out for an empty question or context"
+                          : "left out for having no answer, though not marked is_impossible",
+                 given);
+    return !is_empty && !is_unmarked;
   }
 
-  [[nodiscard]] std::vector<Answer> read_answers(const JsonNode& question) const {
-    std::vector<Answer> answers;
-    const bool has_none = is_impossible(question);
-    if (has_none && !question.find("answers")) return answers;
-    for (const JsonNode& answer : question.at("answers").elements()) {
-      if (has_none && !answer.find("text")) continue;  // Annotation tools leave an empty answer there.
-      Answer& read = answers.emplace_back(Answer{answer.at("text").text()});
-      // Scoring compares texts, so evaluation data needs no offsets.
-      if (split_ == Split::kEval || has_none) continue;
-      const JsonNode start = answer.at("answer_start");
-      if (answer.find("answer_start")) read.start = start.integer();
-    }
-    return answers;
-  }
-
-  static void check_scorable(const Reference& reference, const JsonNode& node) {
-    if (!reference.answers.empty() || reference.version_2) return;
+  /// A held-out question comes from a training file, so a flaw that those may have is no error.
+  bool is_scored(const GivenQuestion& given, std::string_view context) {
+    if (is_held_out_) return is_complete(given, context);
+    if (!given.answers.empty() || given.version_2) return true;
     throw InputError(
-        "{}.answers is empty, so the question cannot be scored; give its answer, or set \"is_impossible\": "
+        "{}{}answers is empty, so the question cannot be scored; give its answer, or set \"is_impossible\": "
         "true if it has none",
-        node.place());
+        given.place, given.is_row ? ": " : ".");
   }
 
-  void check_id(const std::string& id, const JsonNode& node) {
-    const auto [earlier, is_new] = places_.try_emplace(id, node.place());
+  void check_id(std::string& id, const GivenQuestion& given) {
+    const auto [earlier, is_new] = places_.try_emplace(id, given.place);
     if (is_new) return;
-    if (split_ == Split::kEval) {
-      throw InputError("{}.id is {}, as at {}; predictions are keyed by id, so give each question its own",
-                       node.place(), json_quote(id), earlier->second);
+    if (split_ == Split::kEval && !is_held_out_) {
+      throw InputError("{}{}id is {}, as at {}; predictions are keyed by id, so give each question its own",
+                       given.place, given.is_row ? ": " : ".", json_quote(id), earlier->second);
     }
-    flaws_.add("kept although an earlier one has the same id", node);
+    if (is_held_out_) id += fmt::format(" #{}", corpus_.questions.size() + 1);
+    flaws_.add("kept although an earlier one has the same id", given);
   }
 
   /// Sets the span that `question` is to learn. Returns false if the question must be left out.
-  bool label(SquadQuestion& question, const std::vector<Answer>& answers, std::string_view context,
-             const JsonNode& node) {
-    const auto leave_out = [&](std::string_view description) {
-      flaws_.add(description, node);
-      return false;
-    };
-    if (is_blank(question.text) || is_blank(context))
-      return leave_out("left out for an empty question or context");
-    if (is_impossible(node)) return true;
-    if (answers.empty()) {
-      if (question.reference.version_2 && !node.find("is_impossible")) return true;
-      return leave_out("left out for having no answer, though not marked is_impossible");
-    }
+  bool label(SquadQuestion& question, const GivenQuestion& given, std::string_view context) {
+    if (!is_complete(given, context)) return false;
+    if (given.is_impossible == true || given.answers.empty()) return true;
     std::optional<Location> best;
-    for (const Answer& answer : answers) {
+    for (const GivenAnswer& answer : given.answers) {
       const std::optional<Location> location = locate_answer(context, answer.text, answer.start);
       if (location && (!best || (location->as_stated && !best->as_stated))) best = location;
     }
-    if (!best)
-      return leave_out("left out because the answer is not at answer_start and has no other sure place");
-    if (!best->as_stated) flaws_.add("whose answer_start was wrong and has been corrected", node);
+    if (!best) {
+      flaws_.add("left out because the answer is not at answer_start and has no other sure place", given);
+      return false;
+    }
+    // A table need not say where an answer starts.
+    if (!best->as_stated && (!given.is_row || given.answers.front().start))
+      flaws_.add("whose answer_start was wrong and has been corrected", given);
     corpus_.recounted_line_ends = corpus_.recounted_line_ends || best->by_line_ends;
     question.answer = best->range;
     return true;
   }
 
   Split split_;
+  bool is_held_out_;  ///< By data.eval_fraction.
   std::int64_t max_questions_;
+  std::int64_t last_context_ = -1;
   SquadCorpus corpus_;
   Flaws flaws_;
   std::unordered_map<std::string, std::string> places_;  ///< Of each id.
 };
+
+/// The questions of one context are held out together.
+template <class Questions>
+std::vector<std::int64_t> questions_of(Split split, const Questions& all, const config::Data& options) {
+  std::vector<std::uint64_t> groups;
+  groups.reserve(all.contexts.size());
+  for (const std::string& context : all.contexts) groups.push_back(group_of(context));
+  std::vector<Example> examples;
+  examples.reserve(all.questions.size());
+  for (const auto& question : all.questions) examples.push_back({.group = groups[question.context]});
+  return examples_of(split, examples, options);
+}
+
+SquadCorpus synthetic_questions(Split split, const config::Data& options) {
+  const SquadCorpus all = synthetic_squad(source_of(split, options), examples_to_read(options));
+  SquadCorpus corpus;
+  for (const std::int64_t index : questions_of(split, all, options)) {
+    SquadQuestion& question = corpus.questions.emplace_back(all.questions[index]);
+    corpus.contexts.push_back(all.contexts[std::exchange(question.context, std::ssize(corpus.contexts))]);
+    if (split == Split::kEval) question.answer.reset();
+  }
+  return corpus;
+}
 
 /// What to do about `path`, which does not exist.
 std::string advice_for_missing_squad(const fs::path& path, Split split) {
@@ -191,55 +171,65 @@ std::string advice_for_missing_squad(const fs::path& path, Split split) {
   return advise_download(version_2 ? "squad2" : "squad", "data/squad", folder, split);
 }
 
-std::string how_to_convert_table() {
-  return fmt::format(
-      R"(write its rows as {{"data": [{{"paragraphs": [{{"context": "...", "qas": [{{"id": "...", "question": "...", )"
-      R"("answers": [{{"text": "...", "answer_start": 0}}]}}]}}]}}]}}, or fetch SQuAD itself with `{} squad`)",
-      shipped("scripts/download"));
+std::string describe_lack_of_squad(const fs::path& folder, Split split) {
+  return fmt::format("{}: the folder {} has no .json or .json.gz file, and no table; name a SQuAD file",
+                     key_of(split), folder.string());
 }
 
-std::string describe_lack_of_squad(const fs::path& folder, Split split) {
-  const std::string lack =
-      fmt::format("{}: the folder {} has no .json or .json.gz file", key_of(split), folder.string());
+bool is_json_file(const fs::path& file) { return extension_of(file) == ".json"; }
+
+/// The hub keeps a data set's files in a subfolder such as plain_text. Others, such as predictions, are not
+/// data.
+bool holds_hub_files(const fs::path& folder) {
   std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (entry->path().extension() == ".parquet")
-      return fmt::format("{}. {} is a Parquet file; {}", lack, entry->path().string(),
-                         how_to_convert_table());
+  bool has_parquet = false;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    if (is_json_file(entry->path())) return false;
+    has_parquet = has_parquet || extension_of(entry->path()) == ".parquet";
   }
-  return lack + "; name a SQuAD file";
+  return has_parquet;
 }
 
 }  // namespace
 
 const DataFormat kSquadFormat{
-    .is_data = [](const fs::path& file, Split /*split*/) { return extension_of(file) == ".json"; },
-    .enters = [](const fs::path& /*folder*/) { return false; },
+    .is_data = [](const fs::path& file, Split /*split*/) { return is_named_table(file); },
+    .enters = holds_hub_files,
     .advice_for_missing = advice_for_missing_squad,
-    .describe_lack = describe_lack_of_squad};
+    .describe_lack = describe_lack_of_squad,
+    .is_preferred = is_json_file};
 
 std::vector<SquadFile> read_squad_files(std::span<const DataFile> files) {
   std::vector<SquadFile> read;
   for (const DataFile& file : files) {
-    refuse_unread_format(file.path, "SQuAD as JSON, plain or gzipped", how_to_convert_table());
+    refuse_unread_table(file.path);
     read.push_back({file.path, read_file(file.path, kMaxLoadedBytes)});
   }
   return read;
 }
 
-SquadCorpus parse_squad(std::vector<SquadFile> files, Split split,
-                        std::optional<std::int64_t> max_questions) {
-  Parser parser(split, max_questions.value_or(kNoLimit));
-  for (SquadFile& file : files) parser.add_file(std::move(file));
-  return std::move(parser).finish();
+SquadCorpus parse_squad(std::vector<SquadFile> files, Split split, const config::Data& options,
+                        const SquadColumns& columns) {
+  if (files.empty()) return synthetic_questions(split, options);
+  GivenQuestions given;
+  for (SquadFile& file : files) {
+    if (has_question_rows(file, columns)) {
+      read_question_rows(file.path, columns, split, given);
+    } else {
+      read_articles(std::move(file), split, given);
+    }
+  }
+  // The cap counts only the questions that are kept.
+  QuestionChecker checker(split, options);
+  for (const std::int64_t index : questions_of(split, given, {.eval_fraction = options.eval_fraction}))
+    checker.add(given.questions[index], given.contexts[given.questions[index].context]);
+  return std::move(checker).finish();
 }
 
-SquadScore score_predictions_file(const fs::path& path, const config::Config& config) {
-  const std::vector<DataFile> files = list_files(Split::kEval, kSquadFormat, config);
-  const std::optional<std::int64_t> most = config.data.max_examples;
-  SquadCorpus corpus = files.empty() ? synthetic_squad(Split::kEval, most)
-                                     : parse_squad(read_squad_files(files), Split::kEval, most);
+SquadScore score_predictions_file(const fs::path& path, const config::Config& config,
+                                  const SquadColumns& columns) {
+  const std::vector<DataFile> files = list_files(source_of(Split::kEval, config.data), kSquadFormat, config);
+  SquadCorpus corpus = parse_squad(read_squad_files(files), Split::kEval, config.data, columns);
   std::vector<Reference> references;
   references.reserve(corpus.questions.size());
   for (SquadQuestion& question : corpus.questions) references.push_back(std::move(question.reference));

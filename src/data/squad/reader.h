@@ -10,8 +10,9 @@
 #include "config/config.h"
 #include "data/splits/data_file.h"
 #include "data/squad/score.h"
+#include "data/squad/window_options.h"
 
-/// Reads and checks SQuAD's JSON files.
+/// Reads and checks SQuAD's JSON files, and tables of questions.
 namespace dstrain::data {
 
 /// Bytes [begin, end) of a text.
@@ -56,17 +57,20 @@ struct SquadFile {
   std::string bytes;
 };
 
-/// A folder's .json and .json.gz files.
+/// A folder's .json files, or if it has none its other tables.
 extern const DataFormat kSquadFormat;
 
-/// Throws InputError, which says what a file is if it is an archive or a table.
+/// Throws InputError, which says what a file is if it is an archive.
 std::vector<SquadFile> read_squad_files(std::span<const DataFile> files);
 
-/// Checks all of `files` and keeps the first `max_questions`. Throws InputError with the file and the place.
-SquadCorpus parse_squad(std::vector<SquadFile> files, Split split, std::optional<std::int64_t> max_questions);
+/// Checks all of `files`, and keeps the questions that data.eval_fraction and data.max_examples leave to
+/// `split`. No files stand for the synthetic task. Throws InputError with the file and the place.
+SquadCorpus parse_squad(std::vector<SquadFile> files, Split split, const config::Data& options,
+                        const SquadColumns& columns = {});
 
 /// Scores a predictions file against data.eval, with no tokenizer or cache. Warns of questions that it
 /// leaves out, and throws InputError if that is all of them.
-SquadScore score_predictions_file(const fs::path& path, const config::Config& config);
+SquadScore score_predictions_file(const fs::path& path, const config::Config& config,
+                                  const SquadColumns& columns = {});
 
 }  // namespace dstrain::data

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "data/table/column.h"
+
 namespace dstrain::data {
 
 /// How a question and its context are cut into windows, and how long an answer may be. All count tokens.
@@ -12,6 +14,22 @@ struct WindowOptions {
   std::int64_t max_answer_length = 0;
 
   bool operator==(const WindowOptions&) const = default;
+};
+
+/// Of a table with a question in each row.
+struct SquadColumns {
+  Column question{"question"};
+  Column context{"context"};
+  Column answers{"answers"};
+
+  bool operator==(const SquadColumns&) const = default;
+};
+
+struct SquadOptions {
+  WindowOptions windows;
+  SquadColumns columns;
+
+  bool operator==(const SquadOptions&) const = default;
 };
 
 }  // namespace dstrain::data

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "data/cache/cache.h"
+#include "data/cache/split_cache.h"
 #include "data/framing.h"
 #include "data/splits/data_file.h"
+#include "data/table/column.h"
+#include "data/table/replacements.h"
 
 namespace dstrain::data {
 
@@ -28,6 +29,11 @@ struct CorpusSpec {
   const Tokenizer& tokenizer;
   const Template& separators;  ///< What goes before, between and after the documents.
   std::int64_t max_tokens;
+  Column column;  ///< With the text, in a table.
+  double eval_fraction;
+
+  /// The split that names the files.
+  [[nodiscard]] Split source() const { return eval_fraction > 0 ? Split::kTrain : split; }
 };
 
 /// What was found while the tokens were made.
@@ -35,10 +41,8 @@ struct CorpusStats {
   std::int64_t token_bytes = 0;  ///< 2, or 4 if the vocabulary needs them.
   std::int64_t token_count = 0;
   std::int64_t document_count = 0;
-  std::int64_t bytes_read = 0;              ///< The tokens depend on no more than so many inflated bytes.
-  std::int64_t replacement_count = 0;       ///< Of invalid characters.
-  std::int64_t first_replacement_file = 0;  ///< Its place among the files, which may have moved since.
-  std::int64_t first_replacement_line = 0;
+  std::int64_t bytes_read = 0;  ///< The tokens depend on no more than so many inflated bytes.
+  Replacements replacements;
   std::int64_t entity_count = 0;  ///< Of those that were decoded.
 };
 
@@ -50,12 +54,13 @@ CorpusStats write_corpus(std::span<const DataFile> files, const CorpusSpec& spec
 class Corpus {
  public:
   /// Reads `files`, or the synthetic stories if there are none, and keeps the first `max_tokens` tokens.
+  /// With data.eval_fraction the files are those of training, of which it keeps the part for `split`.
   /// `separators` go before, between and after the documents. Builds the cache, on all cores, if it is
   /// missing or damaged. Any number of processes may call this at once. Warns of invalid UTF-8. Throws
   /// InputError.
   static Corpus open(Split split, std::span<const DataFile> files, const Tokenizer& tokenizer,
                      const Template& separators, const config::Data& options, const CacheRequest& request,
-                     std::optional<std::int64_t> max_tokens);
+                     std::optional<std::int64_t> max_tokens, const Column& column = {"text"});
 
   /// The number of tokens, at least 2.
   [[nodiscard]] std::int64_t size() const { return stats_.token_count; }
@@ -63,25 +68,24 @@ class Corpus {
   /// Whether the text had entities, such as &amp;, which were decoded.
   [[nodiscard]] bool had_entities() const { return stats_.entity_count > 0; }
   /// A hash of the tokens, whatever files they came from.
-  [[nodiscard]] std::uint64_t fingerprint() const { return file_->info(kTokenTable).hash; }
+  [[nodiscard]] std::uint64_t fingerprint() const { return tables_.info(kTokenTable).hash; }
 
   /// Tokens [first, first + count), which must exist. Throws InputError if the cache has been damaged since
   /// it was opened.
   [[nodiscard]] std::vector<std::int32_t> tokens(std::int64_t first, std::int64_t count) const;
 
   /// Where the tokens are kept and whether this call built them.
-  [[nodiscard]] const CacheStatus& cache() const { return status_; }
+  [[nodiscard]] const CacheStatus& cache() const { return tables_.status(); }
 
  private:
-  explicit Corpus(CacheFile file);
+  explicit Corpus(SplitCache tables);
 
   /// Opens the cache whose key covers the first `max_bytes` of `files`.
   static Corpus open_cached(std::span<const DataFile> files, std::int64_t max_bytes, const CorpusSpec& spec,
                             const config::Data& options, const CacheRequest& request);
 
-  std::shared_ptr<const CacheFile> file_;
+  SplitCache tables_;
   CorpusStats stats_;
-  CacheStatus status_;
 };
 
 }  // namespace dstrain::data

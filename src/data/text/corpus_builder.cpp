@@ -13,6 +13,7 @@
 #include "data/progress_meter.h"
 #include "data/squad/synthetic.h"
 #include "data/text/corpus.h"
+#include "data/text/document_split.h"
 #include "data/text/documents.h"
 
 namespace dstrain::data {
@@ -61,12 +62,9 @@ class CorpusBuilder final : public DocumentSink {
     total_bytes_ = total_size(files);
     try {
       try {
-        for (const std::string& story :
-             files.empty() ? synthetic_stories(spec_.split) : std::vector<std::string>()) {
-          begin_document();
-          append(story);
-        }
-        for (const DataFile& file : files) read(file);
+        const auto read_all = [&](DocumentSink& sink) { read(files, sink); };
+        spec_.eval_fraction > 0 ? read_split(spec_.split, spec_.eval_fraction, read_all, *this)
+                                : read_all(*this);
         drop_if_blank();
         submit(batch_.text.size());
       } catch (const InputError&) {
@@ -119,13 +117,20 @@ class CorpusBuilder final : public DocumentSink {
     std::int64_t stored_bytes_read = 0;
   };
 
-  void read(const DataFile& source) {
-    file_ = open_documents(source.path);
-    read_documents(*file_, *this);
-    earlier_files_ = stats_so_far();
-    earlier_size_ += source.size;
-    ++file_index_;
-    file_.reset();
+  void read(std::span<const DataFile> files, DocumentSink& sink) {
+    for (const std::string& story :
+         files.empty() ? synthetic_stories(spec_.source()) : std::vector<std::string>()) {
+      sink.begin_document();
+      sink.append(story);
+    }
+    earlier_files_ = {};
+    earlier_size_ = 0;
+    for (file_index_ = 0; file_index_ < std::ssize(files); ++file_index_) {
+      file_.emplace(files[file_index_], spec_.column).read(sink);
+      earlier_files_ = stats_so_far();
+      earlier_size_ += files[file_index_].size;
+      file_.reset();
+    }
   }
 
   [[nodiscard]] std::size_t document_start() const {
@@ -152,12 +157,9 @@ class CorpusBuilder final : public DocumentSink {
   [[nodiscard]] CorpusStats stats_so_far() const {
     CorpusStats stats = earlier_files_;
     if (!file_) return stats;
-    if (stats.replacement_count == 0) {
-      stats.first_replacement_file = file_index_;
-      stats.first_replacement_line = file_->first_replacement_line();
-    }
-    stats.replacement_count += file_->replacement_count();
-    stats.bytes_read += file_->input().offset();
+    const Replacements replaced = file_->replacements();
+    stats.replacements.add(replaced.count, file_index_, replaced.first_line);
+    stats.bytes_read += file_->bytes_read();
     return stats;
   }
 
@@ -169,7 +171,7 @@ class CorpusBuilder final : public DocumentSink {
     write_until(core_count_);
     pending_.push_back(
         {std::async(std::launch::async, encode_batch, std::cref(spec_.tokenizer), std::move(batch)),
-         stats_so_far(), earlier_size_ + (file_ ? file_->input().stored_offset() : 0)});
+         stats_so_far(), earlier_size_ + (file_ ? file_->stored_offset() : 0)});
   }
 
   /// Writes the oldest batches until only `pending_count` are left.
@@ -211,7 +213,7 @@ class CorpusBuilder final : public DocumentSink {
   ProgressMeter meter_;
 
   // The reading end.
-  std::optional<TextFile> file_;
+  std::optional<DocumentFile> file_;
   std::int64_t file_index_ = 0;
   CorpusStats earlier_files_;
   std::int64_t earlier_size_ = 0;  ///< Theirs on the disk.

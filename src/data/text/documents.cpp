@@ -81,6 +81,32 @@ void refuse_mediawiki_dump(TextFile& file) {
       shell_quote(file.path().string()));
 }
 
+TextFile open_text(const fs::path& path) {
+  TextFile file(path);
+  // A tar archive or an uncompressed table of long documents is mostly valid text, so it takes a signature to
+  // tell.
+  constexpr std::string_view kTarSignature{"\0ustar", 6};
+  constexpr std::size_t kTarSignatureOffset = 256;
+  const std::string_view head = file.peek(kTarSignatureOffset + kTarSignature.size());
+  if (head.starts_with({"ARROW1\0", 7}))
+    throw InputError("{} is an Arrow table; export it as Parquet", path.string());
+  if (head.substr(std::min(head.size(), kTarSignatureOffset)).starts_with(kTarSignature))
+    throw InputError("{} is a tar archive; unpack it with `tar xf` and name the folder", path.string());
+  refuse_mediawiki_dump(file);
+  return file;
+}
+
+void read_text(TextFile& file, const Column& column, DocumentSink& sink) {
+  std::string_view head = file.peek(kHeadBytes);
+  const bool whole = head.size() < kHeadBytes;
+  head.remove_prefix(std::min(head.find_first_not_of(kBlanks), head.size()));
+  if (head.starts_with(kOpeningTag)) return read_elements(file, sink);
+  if (is_named_json(file.path()) || looks_like_json_lines(std::string(head) + (whole ? "\n" : ""))) {
+    return read_json_lines(file, column, sink);
+  }
+  read_plain(file, sink);
+}
+
 }  // namespace
 
 std::string decode_entities(std::string_view text, DocumentSink& sink) {
@@ -98,38 +124,60 @@ std::string decode_entities(std::string_view text, DocumentSink& sink) {
   return decoded.append(text);
 }
 
-bool is_named_json(const fs::path& path) {
-  const std::string extension = extension_of(path);
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-}
-
-TextFile open_documents(const fs::path& path) {
-  refuse_unread_format(
-      path, "text and JSON Lines, plain or gzipped",
-      "export its text column as JSON Lines, for example with `datasets.load_dataset(...).to_json(...)`");
-  TextFile file(path);
-  // A tar archive or an uncompressed table of long documents is mostly valid text, so it takes a signature to
-  // tell.
-  constexpr std::string_view kTarSignature{"\0ustar", 6};
-  constexpr std::size_t kTarSignatureOffset = 256;
-  const std::string_view head = file.peek(kTarSignatureOffset + kTarSignature.size());
-  if (head.starts_with("PAR1\x15") || head.starts_with({"ARROW1\0", 7}))
-    throw InputError("{} is a Parquet or Arrow table; export its text column as JSON Lines", path.string());
-  if (head.substr(std::min(head.size(), kTarSignatureOffset)).starts_with(kTarSignature))
-    throw InputError("{} is a tar archive; unpack it with `tar xf` and name the folder", path.string());
-  refuse_mediawiki_dump(file);
-  return file;
-}
-
-void read_documents(TextFile& file, DocumentSink& sink) {
-  std::string_view head = file.peek(kHeadBytes);
-  const bool whole = head.size() < kHeadBytes;
-  head.remove_prefix(std::min(head.find_first_not_of(kBlanks), head.size()));
-  if (head.starts_with(kOpeningTag)) return read_elements(file, sink);
-  if (is_named_json(file.path()) || looks_like_json_lines(std::string(head) + (whole ? "\n" : ""))) {
-    return read_json_lines(file, sink);
+void RowDocuments::add(const Row& row) {
+  if (column_.given.empty() && !row.has(column_)) {
+    if (row.has({"messages"}) || row.has({"completion"})) {
+      throw InputError(R"({}: there is no column "text", only {}; to train on chats, set model.task to chat)",
+                       row.describe_place(), list_columns(row.cells()));
+    }
+    if (is_first_ && row.cells().size() == 1) column_.given = row.cells().front().first.text()->bytes();
   }
-  read_plain(file, sink);
+  const std::string text = row.text(column_);
+  begin_document();
+  append(text);
+}
+
+void RowDocuments::begin_document() {
+  is_first_ = false;
+  sink_.begin_document();
+}
+
+void RowDocuments::append(std::string_view text) {
+  constexpr std::size_t kMostBytes = std::size_t{1} << 16U;
+  for (std::size_t size = 0; !text.empty(); text.remove_prefix(size)) {
+    size = text.size() > kMostBytes ? previous_code_point(text, kMostBytes) : text.size();
+    sink_.append(text.substr(0, size));
+  }
+}
+
+DocumentFile::DocumentFile(const DataFile& file, Column text) : file_(file), column_(std::move(text)) {
+  refuse_unread_table(file.path);
+  if (!is_parquet(file.path) && (is_named_json(file.path) || !is_named_table(file.path)))
+    text_ = open_text(file.path);
+  // A JSON list is a table like any other.
+  if (text_ && is_named_json(file.path) && trimmed(text_->peek()).starts_with('[')) text_.reset();
+  if (!text_) table_.emplace(std::vector{file}, std::vector{column_});
+}
+
+void DocumentFile::read(DocumentSink& sink) {
+  if (text_) return read_text(*text_, column_, sink);
+  RowDocuments documents(column_, sink);
+  while (const std::optional<Row> row = table_.value().next()) documents.add(*row);
+}
+
+std::int64_t DocumentFile::bytes_read() const {
+  return text_ ? text_->input().offset() : table_.value().bytes_read();
+}
+
+Replacements DocumentFile::replacements() const {
+  return text_ ? Replacements{.count = text_->replacement_count(),
+                              .first_line = text_->first_replacement_line()}
+               : table_.value().replacements();
+}
+
+std::int64_t DocumentFile::stored_offset() const {
+  return text_ ? text_->input().stored_offset()
+               : static_cast<std::int64_t>(table_.value().progress() * static_cast<double>(file_.size));
 }
 
 }  // namespace dstrain::data

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
+#include <utility>
 
 #include "base/text_file.h"
 #include "base/unicode.h"
+#include "data/table/table_reader.h"
 
 /// Reads the documents of a corpus's files, as a stream. Each format is one function that feeds a
 /// DocumentSink.
@@ -21,28 +24,54 @@ class DocumentSink {
   virtual void count_entity() {}
 };
 
-/// Opens a file of a corpus. Throws InputError if its name or its start shows that it cannot be read.
-TextFile open_documents(const fs::path& path);
+/// One file of a corpus: plain text, WikiExtractor's <doc> elements or a table. Everything throws InputError
+/// with the file and the place.
+class DocumentFile {
+ public:
+  /// Refuses a file whose name or start shows that it cannot be read. `text` is a table's column.
+  DocumentFile(const DataFile& file, Column text);
 
-/// Reads plain text, JSON Lines or WikiExtractor's <doc> elements, whichever `file` holds. Throws InputError
-/// with the file and the line.
-void read_documents(TextFile& file, DocumentSink& sink);
+  void read(DocumentSink& sink);
+
+  // These may be called while it reads. The first two are as TableReader's.
+  [[nodiscard]] std::int64_t bytes_read() const;
+  [[nodiscard]] Replacements replacements() const;
+  /// How many of the bytes on the disk have been read, roughly.
+  [[nodiscard]] std::int64_t stored_offset() const;
+
+ private:
+  DataFile file_;
+  Column column_;
+  // It has one of these.
+  std::optional<TextFile> text_;
+  std::optional<TableReader> table_;
+};
+
+/// Makes a document of each row of one table.
+class RowDocuments {
+ public:
+  RowDocuments(Column text, DocumentSink& sink) : column_(std::move(text)), sink_(sink) {}
+
+  /// If the first row lacks the usual column but has only one, that is taken.
+  void add(const Row& row);
+  /// Begins a document whose text the caller has found, in the column of the likeliest name.
+  void begin_document();
+  /// Gives the sink a text of any length.
+  void append(std::string_view text);
+
+ private:
+  Column column_;
+  DocumentSink& sink_;
+  bool is_first_ = true;
+};
 
 /// Decodes XML's entities, which WikiExtractor writes, and has `sink` count them: `&amp;`, `&lt;`, `&gt;`,
 /// `&quot;`, `&apos;`, and numbers such as `&#233;`. Any other `&` stays.
 std::string decode_entities(std::string_view text, DocumentSink& sink);
 
-/// Whether the name promises JSON, so that anything else is an error and not prose. Nothing else about a
-/// file's path decides how it is read.
-bool is_named_json(const std::filesystem::path& path);
-
-/// Rewrites in place two things that JSON forbids but Python writes: NaN and Infinity become 0, and half of a
-/// surrogate pair becomes U+FFFD. Returns the number of halves.
-int repair_python_json(std::string& line);
-
 /// Whether a file that starts with `head` holds JSON Lines, if perhaps broken ones, and not prose.
 bool looks_like_json_lines(std::string_view head);
-/// Reads the `text` field of each record.
-void read_json_lines(TextFile& file, DocumentSink& sink);
+/// Unlike TableReader, it holds no whole text in memory, so a record may have any length.
+void read_json_lines(TextFile& file, const Column& text, DocumentSink& sink);
 
 }  // namespace dstrain::data

@@ -1,15 +1,15 @@
-// Reads JSON Lines: one object to a line, whose "text" is a document.
+// Reads JSON Lines: one object to a line, whose text is a document.
 //
 // The JSON library would hold a whole record in memory. So a scan for quotes and brackets takes the text out,
 // and the library parses that a piece at a time, and then the rest of the record.
 
 #include <algorithm>
-#include <charconv>
-#include <nlohmann/json.hpp>
+#include <memory>
 
 #include "base/error.h"
 #include "base/json_file.h"
 #include "base/units.h"
+#include "data/table/json_record.h"
 #include "data/text/documents.h"
 
 namespace dstrain::data {
@@ -20,27 +20,21 @@ namespace {
                    cause);
 }
 
-/// Whether `text` starts with a \uXXXX that is one of the 1,024 surrogates from `first` on.
-bool starts_with_surrogate(std::string_view text, int first) {
-  int unit = 0;
-  if (text.size() >= 6 && text.starts_with("\\u"))
-    std::from_chars(text.data() + 2, text.data() + 6, unit, 16);
-  return first <= unit && unit < first + 0x400;
-}
-
 class RecordReader {
  public:
-  RecordReader(TextFile& file, DocumentSink& sink) : file_(file), sink_(sink) {}
+  /// `text_key` is in its quotes.
+  RecordReader(TextFile& file, std::string_view text_key, RowDocuments& documents, DocumentSink& sink)
+      : file_(file), text_key_(text_key), documents_(documents), sink_(sink) {}
 
-  /// Reads up to the end of the line.
-  void read() && {
+  /// Reads up to the end of the line. Returns the record, unless its text was found and has been passed on.
+  std::optional<jinja::Value> read() && {
     if (file_.peek().starts_with('['))
       refuse_record(file_, "this is a JSON list, which `jq -c '.[]'` converts");
     std::string rest;  // The record, with its text left empty.
     std::string last_string;
     for (int depth = 0; !at_line_end();) {
       const char c = file_.peek().front();
-      const bool is_text = c == '"' && depth == 1 && key_ == R"("text")" && !has_text_;
+      const bool is_text = c == '"' && depth == 1 && key_ == text_key_ && !has_text_;
       take(1, rest);
       if (is_text) read_text();
       if (c == '"') rest += last_string = read_string();
@@ -48,7 +42,9 @@ class RecordReader {
       if (depth == 1 && (c == ':' || c == ',')) key_ = c == ':' ? '"' + last_string : "";
       has_entities_ |= key_ == R"("revid")";  // WikiExtractor writes it before a text with entities.
     }
-    check(parse(rest));
+    const jinja::Value record = parse(rest);
+    if (record.dict() == nullptr) refuse_record(file_, "not valid JSON: it is not one object");
+    return has_text_ ? std::nullopt : std::optional(record);
   }
 
  private:
@@ -89,43 +85,23 @@ class RecordReader {
 
   void read_text() {
     has_text_ = true;
-    sink_.begin_document();
+    documents_.begin_document();
     for (std::string piece; !(piece = read_content(kPieceBytes)).empty() && !at_line_end();) {
-      std::string text = parse('"' + piece + '"', /*is_text=*/true);
-      if (has_entities_) text = decode_entities(text, sink_);
-      for (std::size_t at = 0, end = 0; at < text.size(); at = end) {  // A piece with no space may be long.
-        end = text.size() - at > kPieceBytes ? previous_code_point(text, at + kPieceBytes) : text.size();
-        sink_.append(std::string_view(text).substr(at, end - at));
-      }
+      const jinja::Value parsed = parse('"' + piece + '"');
+      const std::string_view text = parsed.text()->bytes();
+      has_entities_ ? documents_.append(decode_entities(text, sink_)) : documents_.append(text);
     }
   }
 
-  nlohmann::json parse(std::string json, bool is_text = false) {
-    if (json.find('\0') != std::string::npos) refuse_record(file_, "not valid JSON: it has a NUL");
-    if (nlohmann::json value = parse_json(json); !value.is_discarded()) return value;
-    for (int halves = repair_python_json(json); is_text && halves > 0; --halves) file_.count_replacement();
-    JsonError error;
-    if (nlohmann::json value = parse_json(json, &error); !value.is_discarded()) return value;
-    if (error.byte == json.size())
-      error.reason = file_.peek().empty() ? "the file ends too soon" : "the line ends too soon";
-    refuse_record(file_, "not valid JSON: " + error.reason);
-  }
-
-  void check(const nlohmann::json& record) const {
-    if (!record.is_object()) refuse_record(file_, "not valid JSON: it is not one object");
-    if (has_text_ || (record.contains("text") && record["text"].is_null())) return;
-    if (record.contains("text")) refuse_record(file_, R"(the "text" field is not a string)");
-    std::string keys;
-    for (const auto& field : record.items()) {
-      if (keys.size() < 200)
-        keys += (keys.empty() ? ", only " : ", ") + json_quote(field.key().substr(0, 80));
-    }
-    if (record.contains("messages") || record.contains("conversations") || record.contains("completion"))
-      keys += " (to train on chats, set model.task to chat)";
-    refuse_record(file_, R"(the record has no "text" field)" + keys);
+  jinja::Value parse(const std::string& json) try {
+    return parse_record(json, file_);
+  } catch (const InputError& error) {
+    refuse_record(file_, error.what());
   }
 
   TextFile& file_;
+  std::string_view text_key_;
+  RowDocuments& documents_;
   DocumentSink& sink_;
   std::string key_;  ///< Of the field being read, in its quotes.
   bool has_text_ = false;
@@ -146,29 +122,6 @@ bool opens_record(std::string_view text) {
 
 }  // namespace
 
-int repair_python_json(std::string& line) {
-  int halves = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < line.size(); ++at) {
-    const std::string_view rest = std::string_view(line).substr(at);
-    if (rest.front() == '"') {
-      in_string = !in_string;
-    } else if (!in_string) {
-      for (const std::string_view word : {"NaN", "Infinity"}) {
-        if (rest.starts_with(word)) line.replace(at, word.size(), fmt::format("{:<{}}", 0, word.size()));
-      }
-    } else if (starts_with_surrogate(rest, 0xD800) && starts_with_surrogate(rest.substr(6), 0xDC00)) {
-      at += 11;
-    } else if (starts_with_surrogate(rest, 0xD800) || starts_with_surrogate(rest, 0xDC00)) {
-      line.replace(at + 2, 4, "FFFD");
-      ++halves;
-    } else if (rest.front() == '\\') {
-      ++at;
-    }
-  }
-  return halves;
-}
-
 bool looks_like_json_lines(std::string_view head) {
   if (!opens_record(head)) return false;
   // Prose may begin by quoting an object, but then the line goes on.
@@ -177,10 +130,18 @@ bool looks_like_json_lines(std::string_view head) {
          opens_record(head.substr(end));
 }
 
-void read_json_lines(TextFile& file, DocumentSink& sink) {
-  for (file.skip_all(kBlanks); !file.peek().empty(); file.skip_all(kBlanks)) {
-    if (!file.accept(kByteOrderMark))
-      RecordReader(file, sink).read();  // Files that were joined keep their marks.
+void read_json_lines(TextFile& file, const Column& text, DocumentSink& sink) {
+  const auto table = std::make_shared<const TableFile>(TableFile{.path = file.path()});
+  const std::string text_key = json_quote(text.names().front());
+  RowDocuments documents(text, sink);
+  for (std::int64_t line = 1; !file.peek().empty();) {
+    if (const char c = file.peek().front(); kBlanks.find(c) != std::string_view::npos) {
+      line += static_cast<int>(c == '\n');
+      file.skip(1);
+    } else if (!file.accept(kByteOrderMark)) {  // Files that were joined keep their marks.
+      if (const std::optional<jinja::Value> record = RecordReader(file, text_key, documents, sink).read())
+        documents.add(Row(table, {.line = line}, *record));
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "data/chat/options.h"
 #include "models/heads.h"
+#include "tasks/columns.h"
 #include "tasks/max_length.h"
 
 namespace dstrain::tasks::chat {
@@ -15,9 +16,7 @@ void declare(config::KeyTable& t) {
   declare_max_length(t);
   t.experiment("chat_template", text, "", "A Jinja file, in place of the tokenizer's own chat template").also_called("chat_template_path");
   t.experiment("chat_date", text, "2024-07-26", "The day that a chat template takes for today, so that the samples are the same on every day");
-  t.section("data.columns");
-  t.experiment("messages", text, "", "The field with a chat's messages; else messages, conversations or conversation");
-  t.experiment("prompt completion", text, "", "The fields with one user turn and one assistant turn; else those of these names");
+  declare_columns(t, "messages prompt completion");
 }
 // clang-format on
 
@@ -34,11 +33,10 @@ std::chrono::year_month_day read_date(config::Values& values) {
 }
 
 config::Options read(config::Values& values, const config::Model& model) {
-  data::ChatOptions options{
-      .max_length = read_max_length(values, model),
-      .columns = {values.take("data.columns.messages").text, values.take("data.columns.prompt").text,
-                  values.take("data.columns.completion").text},
-      .date = read_date(values)};
+  data::ChatOptions options{.max_length = read_max_length(values, model),
+                            .columns = {read_column(values, "messages"), read_column(values, "prompt"),
+                                        read_column(values, "completion")},
+                            .date = read_date(values)};
   if (const config::Node& file = values.take("data.chat_template"); file.is(config::Node::Kind::kText))
     options.template_file = file.text;
   return config::Options::of(options);

@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "data/chat/dataset.h"
+#include "data/splits/hold_out.h"
 #include "data/splits/splits.h"
 #include "data/squad/synthetic.h"
 #include "tasks/chat/keys.h"
@@ -27,12 +28,14 @@ class Chats final : public Task {
         options_(config.data.options.as<data::ChatOptions>()),
         template_(tokenizer_, options_, request.tokenizer ? "" : kPlainTemplate),
         seed_(config.train.seed) {
+    std::optional<data::ChatDataset> all;
     for (const Split split : {Split::kTrain, Split::kEval}) {
-      if (split == Split::kTrain ? !request.with_training_data : config.data.eval.empty()) continue;
-      const data::ChatSpec spec{split, tokenizer_, template_, options_,
-                                config.data.max_examples.value_or(data::kNoLimit)};
-      datasets_.try_emplace(split, list_files(split, data::kChatFormat, config), spec, config.data,
-                            request.cache);
+      if (split == Split::kTrain ? !request.with_training_data : !data::has_evaluation(config.data)) continue;
+      const data::ChatSpec spec{source_of(split, config.data), tokenizer_, template_, options_,
+                                data::examples_to_read(config.data)};
+      if (!all || spec.split == split)
+        all.emplace(list_files(spec.split, data::kTableFormat, config), spec, config.data, request.cache);
+      datasets_.emplace(split, all->part(split, config.data));
     }
   }
 
@@ -48,11 +51,18 @@ class Chats final : public Task {
   [[nodiscard]] std::vector<std::string> describe() const override {
     std::vector<std::string> lines;
     for (const auto& [split, dataset] : datasets_) {
-      const data::ChatStats& stats = dataset.stats();
+      std::int64_t tokens = 0;
+      std::int64_t labels = 0;
+      std::int64_t cut = 0;
+      for (const data::ChatSample& sample : dataset.samples()) {
+        tokens += sample.token_count;
+        labels += sample.label_count;
+        cut += sample.is_cut;
+      }
       lines.push_back(fmt::format("{}: chats {}, tokens {}, with loss {}, chats cut to {} tokens {}{}",
-                                  title_of(split), format_count(sample_count(split)),
-                                  format_count(stats.tokens), format_count(stats.labels), options_.max_length,
-                                  format_count(stats.cut), describe_cache(dataset.cache())));
+                                  title_of(split), format_count(sample_count(split)), format_count(tokens),
+                                  format_count(labels), options_.max_length, format_count(cut),
+                                  describe_cache(dataset.cache())));
     }
     if (template_.reads_date()) {
       lines.push_back(fmt::format("the chat template takes {:04}-{:02}-{:02} for today (data.chat_date)",
@@ -167,7 +177,7 @@ extern TaskKind kind() {
   return {
       .schema = schema(),
       .open = open,
-      .format = &data::kChatFormat,
+      .format = &data::kTableFormat,
       .flags = {kTextFlag, {"--system", "The system message of a chat"}, kMaxNewTokensFlag, kTemperatureFlag},
       .usage = "chats. Give it the user's message as --text"};
 }

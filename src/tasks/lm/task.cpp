@@ -2,6 +2,7 @@
 
 #include "data/squad/synthetic.h"
 #include "models/heads.h"
+#include "tasks/columns.h"
 #include "tasks/corpus_task.h"
 #include "tasks/generation.h"
 #include "tasks/max_length.h"
@@ -9,12 +10,20 @@
 namespace dstrain::tasks::lm {
 namespace {
 
+struct Options {
+  std::int64_t max_length = 0;
+  data::Column text;
+
+  bool operator==(const Options&) const = default;
+};
+
 /// Each token of a window but the last predicts the next, as in Transformers with the inputs as labels.
 class NextToken final : public CorpusTask {
  public:
   NextToken(const data::Tokenizer& tokenizer, const config::Config& config, const TaskRequest& request)
       : CorpusTask(tokenizer, data::decoder_documents(tokenizer),
-                   {.width = config.data.options.as<std::int64_t>(), .fewest = 2}, config, request),
+                   {.width = config.data.options.as<Options>().max_length, .fewest = 2},
+                   config.data.options.as<Options>().text, config, request),
         seed_(config.train.seed) {}
 
   [[nodiscard]] Batching batching() const override { return {.length = window_width()}; }
@@ -51,8 +60,13 @@ Prediction NextToken::predict(const Query& query, Predictor& model) const {
   return more.with_text(text);
 }
 
+void declare(config::KeyTable& keys) {
+  declare_max_length(keys);
+  declare_columns(keys, "text");
+}
+
 config::Options read(config::Values& values, const config::Model& model) {
-  return config::Options::of(read_max_length(values, model));
+  return config::Options::of(Options{read_max_length(values, model), read_column(values, "text")});
 }
 
 std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& request) {
@@ -64,7 +78,7 @@ std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& requ
 }  // namespace
 
 extern TaskKind kind() {
-  return {.schema = {"lm", models::heads::kNextToken, /*reads_text=*/true, declare_max_length, read},
+  return {.schema = {"lm", models::heads::kNextToken, /*reads_text=*/true, declare, read},
           .open = open,
           .format = &data::kCorpusFormat,
           .flags = {kTextFlag, kMaxNewTokensFlag, kTemperatureFlag},

@@ -4,6 +4,7 @@
 #include "data/squad/synthetic.h"
 #include "data/text/masking.h"
 #include "models/heads.h"
+#include "tasks/columns.h"
 #include "tasks/corpus_task.h"
 #include "tasks/max_length.h"
 #include "tasks/prediction.h"
@@ -14,6 +15,7 @@ namespace {
 struct Options {
   std::int64_t max_length = 0;
   double mask_probability = 0;
+  data::Column text;
 
   bool operator==(const Options&) const = default;
 };
@@ -24,11 +26,13 @@ void declare(config::KeyTable& keys) {
                   "Share of the tokens that mlm predicts")
       .also_called("mlm_probability")
       .saved_with_model();
+  declare_columns(keys, "text");
 }
 
 config::Options read(config::Values& values, const config::Model& model) {
-  return config::Options::of(
-      Options{read_max_length(values, model), values.take("data.mask_probability").number});
+  return config::Options::of(Options{read_max_length(values, model),
+                                     values.take("data.mask_probability").number,
+                                     read_column(values, "text")});
 }
 
 /// The tokens of a sample that are left for the text.
@@ -49,7 +53,8 @@ class MaskedTokens final : public CorpusTask {
   MaskedTokens(const data::Tokenizer& tokenizer, data::Masker masker, const config::Config& config,
                const TaskRequest& request)
       : CorpusTask(tokenizer, data::encoder_documents(tokenizer),
-                   {.width = text_width(tokenizer, config), .fewest = 1}, config, request),
+                   {.width = text_width(tokenizer, config), .fewest = 1},
+                   config.data.options.as<Options>().text, config, request),
         frame_(data::encoder_sample(tokenizer)),
         masker_(std::move(masker)),
         probability_(config.data.options.as<Options>().mask_probability),

@@ -4,6 +4,7 @@
 
 #include "data/squad/window_options.h"
 #include "models/heads.h"
+#include "tasks/columns.h"
 #include "tasks/max_length.h"
 
 namespace dstrain::tasks::squad {
@@ -16,6 +17,7 @@ void declare(config::KeyTable& t) {
   t.experiment("doc_stride", length, "128", "Step between the windows of a long context (not their overlap)").saved_with_model("data.max_length");
   t.experiment("max_query_length", length, "64", "Tokens of a question that are kept; at most max_length - 4").saved_with_model("data.max_length");
   t.honoured("max_answer_length", length, "30", "Tokens in the longest predicted answer").saved_with_model("data.max_length");
+  declare_columns(t, "question context answers");
 }
 // clang-format on
 
@@ -37,7 +39,9 @@ config::Options read(config::Values& values, const config::Model& model) {
   }
   if (values.decisions().at("data.max_length").value.is_auto() && values.given(kQuery) == nullptr)
     values.defer(kQuery, fmt::format("{}, or half of data.max_length", options.max_query_length));
-  return config::Options::of(options);
+  return config::Options::of(data::SquadOptions{
+      options,
+      {read_column(values, "question"), read_column(values, "context"), read_column(values, "answers")}});
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "data/first_release.h"
+#include "data/splits/hold_out.h"
 #include "data/splits/splits.h"
 #include "data/squad/dataset.h"
 #include "data/squad/synthetic.h"
@@ -25,13 +26,14 @@ class Squad final : public Task {
       : tokenizer_(request.tokenizer ? data::Tokenizer::load(*request.tokenizer)
                                      : data::synthetic_tokenizer()),
         options_(config.data),
-        windows_(config.data.options.as<data::WindowOptions>()) {
+        windows_(config.data.options.as<data::SquadOptions>().windows) {
     if (request.with_training_data) {
       training_files_ = list_files(Split::kTrain, data::kSquadFormat, config);
       train_ = open_split(Split::kTrain, training_files_, request);
     }
-    if (!options_.eval.empty())
-      eval_ = open_split(Split::kEval, list_files(Split::kEval, data::kSquadFormat, config), request);
+    if (data::has_evaluation(options_))
+      eval_ = open_split(Split::kEval,
+                         list_files(source_of(Split::kEval, options_), data::kSquadFormat, config), request);
   }
 
   [[nodiscard]] std::int64_t vocabulary_size() const override { return tokenizer_.vocabulary_size(); }
@@ -128,7 +130,8 @@ class Squad final : public Task {
   std::unique_ptr<SquadDataset> open_split(Split split, std::span<const data::DataFile> files,
                                            const TaskRequest& request) {
     auto opened = std::make_unique<SquadDataset>(
-        SquadDataset::open(split, files, tokenizer_, windows_, options_, request.cache));
+        SquadDataset::open(split, files, tokenizer_, windows_, options_, request.cache,
+                           options_.options.as<data::SquadOptions>().columns));
     fingerprints_[split] = opened->fingerprint(split);
     return opened;
   }
@@ -150,7 +153,8 @@ std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& requ
 }
 
 Evaluation score_file(const fs::path& predictions, const config::Config& config) {
-  return to_evaluation(data::score_predictions_file(predictions, config));
+  return to_evaluation(data::score_predictions_file(predictions, config,
+                                                    config.data.options.as<data::SquadOptions>().columns));
 }
 
 }  // namespace

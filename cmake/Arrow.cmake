@@ -1,0 +1,20 @@
+# Finds Arrow, as the pyarrow wheel has it, and defines the target arrow::parquet. Without it Parquet files are refused.
+
+if(NOT DSTRAIN_ARROW_DIR AND EXISTS ${DSTRAIN_TORCH_DIR}/../pyarrow)
+  cmake_path(SET DSTRAIN_ARROW_DIR NORMALIZE ${DSTRAIN_TORCH_DIR}/../pyarrow)
+endif()
+set(arrow_version 0)
+if(EXISTS ${DSTRAIN_ARROW_DIR}/include/arrow/util/config.h)
+  file(STRINGS ${DSTRAIN_ARROW_DIR}/include/arrow/util/config.h arrow_version REGEX "^#define ARROW_SO_VERSION ")
+  string(REGEX MATCH "[0-9]+" arrow_version "${arrow_version}")
+endif()
+if(arrow_version LESS 2700)
+  message(WARNING "Arrow 27 or later was not found, so this build reads no Parquet. scripts/build installs it.")
+  return()
+endif()
+message(STATUS "Arrow: ${DSTRAIN_ARROW_DIR}")
+
+set(DSTRAIN_ARROW_LIBRARIES ${DSTRAIN_ARROW_DIR}/libparquet.so.${arrow_version} ${DSTRAIN_ARROW_DIR}/libarrow.so.${arrow_version})
+add_library(arrow::parquet INTERFACE IMPORTED)
+target_include_directories(arrow::parquet INTERFACE ${DSTRAIN_ARROW_DIR}/include)
+target_link_libraries(arrow::parquet INTERFACE ${DSTRAIN_ARROW_LIBRARIES})
