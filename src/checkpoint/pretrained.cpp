@@ -59,7 +59,7 @@ PretrainedWeights::PretrainedWeights(const fs::path& folder, std::span<const Ten
       name = find(spec.ancestor);
       inherited_.push_back(spec.name);
     }
-    if (!name) {
+    if (!name || spec.is_new) {
       missing_.push_back(spec.name);
       continue;
     }

@@ -17,6 +17,7 @@ struct TensorEntry {
   Shape shape;
   std::string ancestor;   ///< If not empty, the tensor to read where a file lacks `name`.
   std::string tied_name;  ///< If not empty, another name of this very tensor.
+  bool is_new = false;    ///< If so, a file's tensor of that name is not to be read.
 };
 
 std::int64_t element_count(const Shape& shape);

@@ -94,6 +94,9 @@ class Job {
   void announce_model() const;
   void refuse_if_all_frozen() const;
   void match_weights(const fs::path& folder);
+  [[nodiscard]] std::vector<std::string> classes_of(const std::optional<models::HubConfig>& weights) const;
+  void renew_head_for_other_classes(const std::optional<models::HubConfig>& weights,
+                                    std::span<checkpoint::TensorEntry> wanted) const;
   void refuse_other_architecture(const fs::path& folder) const;
   // In job_lora.cpp.
   void open_adapter();

@@ -113,7 +113,8 @@ void Job::match_adapter() {
     const log::Quiet quiet;
     build_model();
   }
-  const std::vector<checkpoint::TensorEntry> wanted = saved_tensors();
+  std::vector<checkpoint::TensorEntry> wanted = saved_tensors();
+  if (adapter_) renew_head_for_other_classes(adapter_->merged_config, wanted);
   std::vector<std::string> whole;
   for (const checkpoint::TensorEntry& tensor : wanted) {
     if (!lora::is_adapter_matrix(tensor.name)) whole.push_back(tensor.name);

@@ -9,6 +9,7 @@
 #include "job/job.h"
 #include "lora/adapters.h"
 #include "lora/module_names.h"
+#include "tasks/classes.h"
 
 namespace dstrain::job {
 
@@ -28,6 +29,7 @@ std::optional<std::string> open_choice_of_weights(const config::Settings& settin
 
 void Job::build_model() {
   model_ = family_of(config().model).build(config().model, inputs_);
+  model_.hub_config.classes = inputs_.classes;
   try {
     if (config().model.lora.is_on()) lora::add_adapters(model_, config().model.lora, new_tensors_);
   } catch (const InputError& misfit) {
@@ -55,13 +57,38 @@ void Job::announce_model() const {
             source.value_or("random weights"));
 }
 
+std::vector<std::string> Job::classes_of(const std::optional<models::HubConfig>& weights) const {
+  const auto read = family_of(config().model).read_classes;
+  return weights && read != nullptr ? read(*weights, config().model.head) : std::vector<std::string>();
+}
+
+// The count of classes may be the same, so the tensors' shapes cannot tell.
+void Job::renew_head_for_other_classes(const std::optional<models::HubConfig>& weights,
+                                       std::span<checkpoint::TensorEntry> wanted) const {
+  const std::vector<std::string> saved = classes_of(weights);
+  if (!weights || inputs_.classes.empty()) return;
+  const config::Node* labels = settings_.value_of("data.labels");
+  if (tasks::is_head_for(saved, inputs_.classes, labels != nullptr && !labels->children.empty())) return;
+  for (checkpoint::TensorEntry& tensor : wanted) tensor.is_new = model_.class_tensors.contains(tensor.name);
+  if (!saved.empty())
+    log::info("the {} classes of {} are not this job's, so its last layer is new", saved.size(),
+              weights->file().string());
+}
+
 void Job::match_weights(const fs::path& folder) {
-  const std::vector<checkpoint::TensorEntry> wanted = stored_tensors();
+  std::vector<checkpoint::TensorEntry> wanted = stored_tensors();
+  // Under LoRA, `weights_config` may be the adapter's.
+  if (fs::exists(folder / "config.json"))
+    renew_head_for_other_classes(models::HubConfig(folder / "config.json"), wanted);
   weights_ = std::make_unique<checkpoint::PretrainedWeights>(folder, wanted, model_.base_prefix);
   if (!inputs_.pretrained) refuse_other_architecture(folder);
 
   const std::vector<std::string>& missing = weights_->missing();
-  if (const std::vector<std::string> unexpected = model_.unexpected_among(missing); !unexpected.empty()) {
+  std::vector<std::string> unexpected = model_.unexpected_among(missing);
+  for (const checkpoint::TensorEntry& tensor : wanted) {
+    if (tensor.is_new) std::erase(unexpected, tensor.name);
+  }
+  if (!unexpected.empty()) {
     refuse_new_run(
         fmt::format("{} lacks {}, which would start from random values. Only a whole head and the gates of "
                     "new experts may be "

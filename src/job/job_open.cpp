@@ -191,7 +191,9 @@ void Job::use_weights_config(const models::HubConfig& hub) {
 // Returns the tokenizer's folder.
 std::optional<fs::path> Job::open_task(bool with_training_data) {
   std::optional<fs::path> tokenizer = sources_.tokenizer(config());
-  task_ = task_of(config().model).open(config(), {tokenizer, with_training_data, cache_});
+  task_ = task_of(config().model)
+              .open(config(), {tokenizer, with_training_data, cache_, classes_of(inputs_.pretrained)});
+  inputs_.classes = task_->class_names();
   for (const std::string& line : task_->describe()) log::info("{}", line);
   if (with_training_data) settings_.add({.training_samples = task_->sample_count(tasks::Split::kTrain)});
   for (const std::string& warning : std::span(settings_.warnings()).subspan(warnings_shown_))

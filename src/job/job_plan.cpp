@@ -33,12 +33,14 @@ Job Job::for_plan(const comm::World& world, config::Settings settings, const dat
   job.open_on_all_ranks(world, [&] {
     if (const std::optional<fs::path> folder = job.find_model_sizes()) job.read_weights_config(*folder);
     const std::optional<std::string> tokenizer = job.config().data.tokenizer;
-    tasks::TaskRequest request{.cache = job.cache_};
+    tasks::TaskRequest request{.cache = job.cache_,
+                               .weights_classes = job.classes_of(job.inputs_.pretrained)};
     if (tokenizer)
       request.tokenizer = checkpoint::find_pretrained(*tokenizer, checkpoint::Content::kTokenizer);
     job.open_task_if_at_hand(request);
     models::ModelInputs& inputs = job.inputs_;
     inputs.vocabulary_size = job.task_->vocabulary_size();
+    inputs.classes = job.task_->class_names();
     if (tokenizer && !request.tokenizer) {
       const auto usual = family_of(job.config().model).usual_vocabulary;
       if (usual != nullptr) inputs.vocabulary_size = usual(job.config().model);

@@ -15,6 +15,7 @@ struct ModelInputs {
   std::optional<HubConfig> pretrained;
   /// Whose tokenizer it is.
   enum class Source : std::uint8_t { kWeights, kInPlaceOfWeights, kElsewhere } tokenizer = Source::kElsewhere;
+  std::vector<std::string> classes;  ///< Empty unless the task classifies.
 
   /// Gives a config.json those of the `keys` that are in `token_ids`, unless the weights' own tokenizer has
   /// them there. It names the tokenizer's class if that is not the `usual_class` of its model type.
@@ -57,6 +58,8 @@ struct Family {
   /// Whether its first preset is taken for weights that are not at hand, in a config that names only its
   /// task.
   bool takes_unseen_weights = false;
+  /// The classes of these weights, if they have a `head` of that kind. Null if no head of the family has any.
+  std::vector<std::string> (*read_classes)(const HubConfig& pretrained, const std::string& head) = nullptr;
 };
 
 /// Every family of registry.cpp. The first has the default model.

@@ -1,5 +1,6 @@
 #include "models/hub_config.h"
 
+#include <algorithm>
 #include <charconv>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -124,6 +125,18 @@ std::int64_t HubConfig::label_count() const {
   return names ? static_cast<std::int64_t>(names->value().size()) : 2;  // Transformers' default.
 }
 
+std::vector<std::string> HubConfig::class_names() const {
+  constexpr std::int64_t kMostUnnamed = 1 << 20;
+  const std::optional<JsonNode> named = find("id2label");
+  if (!named) {
+    if (!find("num_labels") && !architecture().ends_with("Classification")) return {};
+    return placeholder_classes(std::min(label_count(), kMostUnnamed));
+  }
+  std::vector<std::string> names(named->members().size());
+  for (std::size_t id = 0; id < names.size(); ++id) names[id] = named->at(std::to_string(id)).name();
+  return names;
+}
+
 void HubConfig::require(const std::string& key, const Value& only) const {
   const std::optional<JsonNode> node = find(key);
   if (!node || node->value() == to_json(only)) return;
@@ -134,6 +147,13 @@ void HubConfig::require(const std::string& key, const Value& only) const {
 std::string HubConfig::Draft::text(const std::optional<HubConfig>& weights) const {
   Json document = weights ? weights->document_.value() : Json::object();
   for (const std::string& key : outdated) document.erase(key);
+  if (!classes.empty()) {
+    for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels"}) document.erase(key);
+    for (std::size_t id = 0; id < classes.size(); ++id) {
+      document["id2label"][std::to_string(id)] = classes[id];
+      document["label2id"][classes[id]] = id;
+    }
+  }
   for (const auto& [key, value] : fallbacks) document.emplace(key, to_json(value));
   document["architectures"] = {architecture};
   // The weights are saved in fp32. Transformers 4 has another name for the key.
@@ -146,6 +166,12 @@ std::string HubConfig::Draft::text(const std::optional<HubConfig>& weights) cons
     for (const auto& [key, value] : members) object[key] = to_json(value);
   }
   return document.dump(2) + "\n";
+}
+
+std::vector<std::string> placeholder_classes(std::int64_t count) {
+  std::vector<std::string> names;
+  for (std::int64_t id = 0; id < count; ++id) names.push_back(fmt::format("LABEL_{}", id));
+  return names;
 }
 
 }  // namespace dstrain::models

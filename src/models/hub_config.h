@@ -45,6 +45,8 @@ class HubConfig {
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
   /// How many classes the weights' head has.
   [[nodiscard]] std::int64_t label_count() const;
+  /// The names of those, in order. Empty if nothing says that the weights classify.
+  [[nodiscard]] std::vector<std::string> class_names() const;
   /// Refuses weights whose `key` is present and not `only`.
   void require(const std::string& key, const Value& only) const;
 
@@ -56,6 +58,7 @@ class HubConfig {
     std::vector<std::string> outdated;  ///< Keys of that file that are not true of this model.
     std::map<std::string, Values> objects;
     std::vector<std::string> nulls;
+    std::vector<std::string> classes;  ///< If there are any, they replace "id2label" and "label2id".
 
     /// Every other key of `weights` passes through unchanged.
     [[nodiscard]] std::string text(const std::optional<HubConfig>& weights) const;
@@ -65,5 +68,8 @@ class HubConfig {
   fs::path file_;
   JsonNode document_;
 };
+
+/// What Transformers calls classes that have no names: "LABEL_0" and so on.
+std::vector<std::string> placeholder_classes(std::int64_t count);
 
 }  // namespace dstrain::models

@@ -72,8 +72,8 @@ RunFolder::RunFolder(const config::Config& config)
 
 void RunFolder::refuse_other_programs_files(const config::Config& config) const {
   std::optional<fs::path> foreign = checkpoints_.find_foreign();
-  for (const char* name :
-       {kSummaryFile, kMetricsFile, kPredictionsFile, kModelConfig, kModelWeights, weights_.c_str()}) {
+  for (const char* name : {kSummaryFile, kMetricsFile, kPredictionsFile, kConfusionFile, kModelConfig,
+                           kModelWeights, weights_.c_str()}) {
     if (has_content(path() / name)) foreign = path() / name;
   }
   if (const fs::path best = path() / kBestFolder / weights_.filename();
@@ -345,7 +345,9 @@ void RunFolder::commit_model() {
   lock_.refuse_if_taken_over();
   const bool has_own_best = best().has_value();
   Change change = is_replacing() ? end_of_replaced_run() : Change();
-  if (inventory_.lists(kPredictionsFile)) inventory_.free_name(kPredictionsFile);
+  for (const char* name : kEvaluationFiles) {
+    if (inventory_.lists(name)) inventory_.free_name(name);
+  }
   change.add(placement(weights_.parent_path() / "", staged_model_));
   // A run may replace one that had an adapter where it has a model, or the other way round.
   change.add(removal(fs::path(weights_ == kModelWeights ? kAdapterFolder : kModelFolder) / ""));
@@ -354,11 +356,16 @@ void RunFolder::commit_model() {
   remove_temporaries();
 }
 
-fs::path RunFolder::stage_predictions() { return stage(kPredictionsFile).parent_path(); }
+fs::path RunFolder::stage_predictions() {
+  fs::path folder;
+  for (const char* name : kEvaluationFiles) folder = stage(name).parent_path();
+  return folder;
+}
 
 void RunFolder::commit_results(Change change, const RunRecord& record) {
-  if (fs::exists(path() / staged(kPredictionsFile)))
-    change.moves.insert(change.moves.begin(), {staged(kPredictionsFile), kPredictionsFile});
+  for (const char* name : kEvaluationFiles) {
+    if (fs::exists(path() / staged(name))) change.moves.insert(change.moves.begin(), {staged(name), name});
+  }
   change.notes = record.notes();
   flush_metrics();
   inventory_.apply(std::move(change));

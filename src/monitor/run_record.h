@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "checkpoint/inventory.h"
@@ -13,6 +14,9 @@ inline constexpr const char* kConfigFile = "config.resolved.json";
 inline constexpr const char* kMetricsFile = "metrics.jsonl";
 inline constexpr const char* kSummaryFile = "summary.json";
 inline constexpr const char* kPredictionsFile = "predictions.json";
+inline constexpr const char* kConfusionFile = "confusion.json";
+/// What a task may write at the final evaluation.
+inline constexpr std::array kEvaluationFiles = {kPredictionsFile, kConfusionFile};
 inline constexpr const char* kModelFolder = "model";
 inline constexpr const char* kModelConfig = "model/config.json";
 inline constexpr const char* kModelWeights = "model/model.safetensors";

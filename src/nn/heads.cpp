@@ -17,6 +17,17 @@ void pad_classes(const Linear& output, std::int64_t multiple) {
   if (output.bias != nullptr) output.bias->row_multiple = multiple;
 }
 
+/// A head's last layer, which has an output for each class.
+Linear class_layer(const Scope& scope, std::int64_t width, std::int64_t classes,
+                   const LinearOptions& options) {
+  const Linear output(scope, width, classes, options);
+  pad_classes(output, kernels::kPack);
+  for (const params::Param* param : {output.weight, output.bias}) {
+    if (param != nullptr) scope.network().class_tensors.insert(param->tensors.front().name);
+  }
+  return output;
+}
+
 Value trace_cross_entropy(const Value& x, const Linear& output) {
   Trace& trace = *x.trace;
   const auto [rows, width, real_rows] = x.size;
@@ -105,8 +116,7 @@ Forward span_head(const Scope& scope, std::int64_t width) {
 }
 
 Forward image_head(const Scope& scope, std::int64_t channels, std::int64_t classes) {
-  const Linear output(scope, channels, classes, {.deviation = 0.01F});
-  pad_classes(output, kernels::kPack);
+  const Linear output = class_layer(scope, channels, classes, {.deviation = 0.01F});
   return [=](const Value& x) {
     if (x.trace != nullptr) {
       const Size pooled{x.trace->conditions.shape.rows, x.size.width, x.trace->extent.tokens};

@@ -103,6 +103,8 @@ struct Network {
   bool defers_losses = false;
   /// Tensors outside the head that pretrained weights are not expected to have.
   std::set<std::string> additions;
+  /// The tensors that have a row for each class, and start afresh if the weights' classes are others.
+  std::set<std::string> class_tensors;
   std::uint32_t site_count =
       0;  ///< Each place that draws random numbers takes the next site, which keys them.
   /// How many values its operations add up over a step, in `Pass::step_stats`.

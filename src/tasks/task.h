@@ -59,6 +59,8 @@ class Task {
 
   /// The tokenizer's tokens, or the classes of the images.
   [[nodiscard]] virtual std::int64_t vocabulary_size() const = 0;
+  /// The names of the classes, in order, if it classifies. They go into the model's config.json.
+  [[nodiscard]] virtual std::vector<std::string> class_names() const { return {}; }
   /// Null for images.
   [[nodiscard]] virtual const tokenizer::Tokenizer* tokenizer() const { return nullptr; }
   [[nodiscard]] virtual Batching batching() const = 0;
@@ -119,6 +121,7 @@ struct TaskRequest {
   std::optional<fs::path> tokenizer;  ///< None for the synthetic data's own.
   bool with_training_data = true;
   data::CacheRequest cache;
+  std::vector<std::string> weights_classes;  ///< Those of the weights' head, if it is of the task's kind.
 };
 
 /// An option of `dstrain predict` that a task takes. Tasks may share one.

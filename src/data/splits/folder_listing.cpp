@@ -17,7 +17,7 @@ namespace {
 /// What a run writes in its folder. The first identifies such a folder.
 constexpr std::string_view kRunEntries[] = {
     "config.resolved.json", "metrics.jsonl", "summary.json", "predictions.json",
-    "checkpoints",          "model",         "adapter"};
+    "confusion.json",       "checkpoints",   "model",        "adapter"};
 /// The files that identify a folder that a run's monitors write to.
 constexpr std::string_view kMonitorMarks[] = {"tensorboard.owner", "csv_monitor.owner"};
 /// The files that describe a data set, without their extensions.
