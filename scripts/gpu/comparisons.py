@@ -31,6 +31,8 @@ TEXT = SMALL | NARROW | {"model.layers": 3, "model.dropout": 0.1, "data.max_leng
 MODELS: dict[str, Settings] = {
     "squad": TEXT | {"model.name": "bert-tiny"},
     "mlm": TEXT | {"model.name": "bert-tiny", "model.task": "mlm"},
+    "classes": TEXT | SHORT | {"model.name": "bert-tiny", "model.task": "text-classify"},
+    "tags": TEXT | SHORT | {"model.name": "bert-tiny", "model.task": "token-classify"},
     "gpt": TEXT | {"model.name": "gpt-tiny"},
     "moe": TEXT | {"model.name": "moe-gpt-tiny", "model.moe.every": 1},
     "llama": TEXT
@@ -151,6 +153,16 @@ COMPARISONS = [
     against_cpu("mlm/cpu/fp16", FP16 | NO_DROPOUT, FP16_ROUNDING),
     against_eager("mlm/eager", BF16 | REPEATABLE),
     against_one_rank("mlm/ranks", FP32, 2, split(2, 2), FP32_ROUNDING),
+    against_cpu("classes/cpu/fp32", FP32 | EVALUATING, FP32_ROUNDING),
+    against_cpu(
+        "classes/cpu/decoder",
+        BF16 | NO_DROPOUT | {"model.name": "llama-tiny", "model.kv_heads": 1, "model.head_dim": 32},
+        BF16_ROUNDING,
+    ),
+    against_eager("classes/eager", FP16 | REPEATABLE),
+    against_one_rank("classes/ranks", FP32, 2, split(3, 2), FP32_ROUNDING),
+    against_cpu("tags/cpu/fp16", FP16 | NO_DROPOUT | EVALUATING, FP16_ROUNDING),
+    against_one_rank("tags/ranks", FP32, 2, split(2, 2), FP32_ROUNDING),
     against_cpu("gpt/cpu/fp32", FP32, FP32_ROUNDING),
     against_cpu("gpt/cpu/cudnn/fp16", FP16 | NO_DROPOUT | WIDE, FP16_ROUNDING),
     against_cpu("gpt/cpu/cudnn/bf16", BF16 | NO_DROPOUT | split(1, 3), BF16_ROUNDING),

@@ -55,8 +55,10 @@ Template encoder_documents(const Tokenizer& tokenizer) {
 
 Template encoder_sample(const Tokenizer& tokenizer) { return encoder_templates(tokenizer).single; }
 
+Template encoder_pair(const Tokenizer& tokenizer) { return encoder_templates(tokenizer).pair; }
+
 Template question_and_context(const Tokenizer& tokenizer) {
-  Template frame = encoder_templates(tokenizer).pair;
+  Template frame = encoder_pair(tokenizer);
   if (!frame.before.empty()) return frame;
   throw InputError(
       "the tokenizer of {} puts no token such as [CLS] before a question, and model.task \"squad\" needs one "

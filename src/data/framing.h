@@ -24,6 +24,9 @@ Template encoder_documents(const Tokenizer& tokenizer);
 /// What goes around an encoder's sample: the tokenizer's template, or BERT's if that adds nothing.
 Template encoder_sample(const Tokenizer& tokenizer);
 
+/// The same around two texts.
+Template encoder_pair(const Tokenizer& tokenizer);
+
 /// The same around a question and its context. It begins with a token, which stands for no answer.
 Template question_and_context(const Tokenizer& tokenizer);
 

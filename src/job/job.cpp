@@ -72,7 +72,7 @@ bool Job::had_samples_in_first_release(const std::string& fingerprint) const {
     if (std::ranges::count(task_->first_release_fingerprints(saved), fingerprint, fingerprint_text) == 0)
       return false;
     const log::Quiet quiet;
-    const auto task = task_of(earlier.model).open(earlier, {.tokenizer = saved, .cache = cache_});
+    const auto task = task_of(earlier.model).open(earlier, task_request(saved, /*with_training_data=*/true));
     return task->fingerprint(tasks::Split::kTrain) == task_->fingerprint(tasks::Split::kTrain);
   } catch (const InputError&) {
     return false;

@@ -87,6 +87,8 @@ class Job {
   void require_sizes(const fs::path& weights);
   void read_weights_config(const fs::path& weights);
   void use_weights_config(const models::HubConfig& hub);
+  [[nodiscard]] tasks::TaskRequest task_request(std::optional<fs::path> tokenizer,
+                                                bool with_training_data) const;
   std::optional<fs::path> open_task(bool with_training_data);
   void describe_tokenizer(const std::optional<fs::path>& weights, const std::optional<fs::path>& tokenizer);
   // In job_model.cpp.

@@ -104,7 +104,7 @@ void Job::refuse_other_base(const lora::AdapterFolder& adapter) const {
 
 void Job::match_adapter() {
   if (!config().model.lora.is_on()) return;
-  if (weights_ && !model_.additions.empty())
+  if (weights_ && config().model.moe.num_experts > 0 && !model_.additions.empty())
     throw InputError(
         "model.lora leaves experts frozen, and these are new: the weights have none. Remove model.lora or "
         "model.moe");

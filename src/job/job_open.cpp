@@ -188,11 +188,15 @@ void Job::use_weights_config(const models::HubConfig& hub) {
       {.weights = config::Weights{family_of(config().model).read_weights(hub), hub.file().string()}});
 }
 
+tasks::TaskRequest Job::task_request(std::optional<fs::path> tokenizer, bool with_training_data) const {
+  return {std::move(tokenizer), with_training_data, cache_, classes_of(inputs_.pretrained),
+          family_of(config().model).is_decoder};
+}
+
 // Returns the tokenizer's folder.
 std::optional<fs::path> Job::open_task(bool with_training_data) {
   std::optional<fs::path> tokenizer = sources_.tokenizer(config());
-  task_ = task_of(config().model)
-              .open(config(), {tokenizer, with_training_data, cache_, classes_of(inputs_.pretrained)});
+  task_ = task_of(config().model).open(config(), task_request(tokenizer, with_training_data));
   inputs_.classes = task_->class_names();
   for (const std::string& line : task_->describe()) log::info("{}", line);
   if (with_training_data) settings_.add({.training_samples = task_->sample_count(tasks::Split::kTrain)});

@@ -33,8 +33,7 @@ Job Job::for_plan(const comm::World& world, config::Settings settings, const dat
   job.open_on_all_ranks(world, [&] {
     if (const std::optional<fs::path> folder = job.find_model_sizes()) job.read_weights_config(*folder);
     const std::optional<std::string> tokenizer = job.config().data.tokenizer;
-    tasks::TaskRequest request{.cache = job.cache_,
-                               .weights_classes = job.classes_of(job.inputs_.pretrained)};
+    tasks::TaskRequest request = job.task_request(std::nullopt, /*with_training_data=*/true);
     if (tokenizer)
       request.tokenizer = checkpoint::find_pretrained(*tokenizer, checkpoint::Content::kTokenizer);
     job.open_task_if_at_hand(request);

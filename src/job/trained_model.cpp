@@ -1,5 +1,6 @@
 #include "job/trained_model.h"
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
 
@@ -175,10 +176,17 @@ void name_unread_training_data(config::Request& request) {
   const config::Node given = layers_of(request);
   const config::Node* name = given.find_path("model.name");
   if (name == nullptr || given.find_path("data.train") != nullptr) return;
+  const config::Node* named_task = given.find_path("model.task");
   for (const config::Preset* preset : catalog().presets()) {
     if (preset->name != name->text) continue;
-    if (config::recipe_of(*preset, *catalog().tasks_of(*preset).front(), "").find_path("data.train") ==
-        nullptr)
+    const std::vector<const config::TaskSchema*> tasks = catalog().tasks_of(*preset);
+    const auto task = named_task != nullptr
+                          ? std::ranges::find(tasks, named_task->text, &config::TaskSchema::name)
+                          : tasks.begin();
+    const config::Node recipe =
+        task != tasks.end() ? config::recipe_of(*preset, **task, "") : config::Node::object();
+    const config::Node* data = recipe.find_path("data.train");
+    if (data == nullptr || data->is(config::Node::Kind::kNull))
       request.overrides.emplace_back("data.train=unread");
   }
 }

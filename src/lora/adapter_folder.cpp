@@ -8,6 +8,7 @@
 #include "checkpoint/pretrained.h"
 #include "lora/adapters.h"
 #include "lora/module_names.h"
+#include "models/classifiers.h"
 
 namespace dstrain::lora {
 namespace {
@@ -107,6 +108,8 @@ config::Lora options_in(const JsonNode& root, const std::set<std::string>& tenso
 /// Transformers' names for the classes of each of PEFT's tasks.
 nlohmann::json task_type_of(std::string_view architecture) {
   if (architecture.ends_with("ForCausalLM") || architecture.ends_with("LMHeadModel")) return "CAUSAL_LM";
+  if (architecture.ends_with(models::kForTextClasses)) return "SEQ_CLS";
+  if (architecture.ends_with(models::kForTokenClasses)) return "TOKEN_CLS";
   return architecture.ends_with("ForQuestionAnswering") ? "QUESTION_ANS" : nlohmann::json();
 }
 
@@ -119,7 +122,7 @@ bool adapts_transposed(const models::Model& model) {
 
 /// The modules of a model with adapters, by what an adapter holds of them.
 struct ModuleSorts {
-  explicit ModuleSorts(const models::Model& model) {
+  explicit ModuleSorts(const models::Model& model) : whole(head_modules(model)) {
     for (const params::TensorSpec* tensor : model.tensors()) all.insert(module_of(tensor->name));
     for (const params::TensorSpec* tensor : model.saved_tensors()) {
       (is_adapter_matrix(tensor->name) ? adapted : whole).insert(module_of(tensor->name));

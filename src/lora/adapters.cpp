@@ -47,7 +47,7 @@ Modules whole_modules(const Model& model, const config::Lora& options,
         name, module_of(tensors.front()->name), module_of(tensors[tensors.size() / 2]->name),
         module_of(tensors.back()->name));
   }
-  if (!model.token_logits) names.insert(model.blocks.back().name);
+  names.merge(head_modules(model));
   for (const std::string& tensor : new_tensors) names.insert(module_of(tensor));
   for (std::size_t before = 0; std::exchange(before, names.size()) != names.size();) {
     for (const TensorSpec* tensor : tensors) {
@@ -179,6 +179,15 @@ void adapt(Model& model, Param& weight, bool is_in_layer, const config::Lora& op
 }
 
 }  // namespace
+
+Modules head_modules(const Model& model) {
+  Modules modules;
+  if (model.token_logits) return modules;
+  for (const TensorSpec* tensor : model.tensors())
+    modules.insert(tensor->name.substr(0, tensor->name.find('.')));
+  modules.erase(model.base_prefix);
+  return modules;
+}
 
 std::string tied_name_of(const Model& model, const std::string& tensor) {
   const auto tied = model.tied_names.find(tensor);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "lora/module_names.h"
 #include "models/model.h"
 
 /// LoRA, as PEFT has it: adapters for any model that has been built, their files, and merging.
@@ -11,6 +12,9 @@ namespace dstrain::lora {
 /// Throws InputError for a name that fits nothing that can train so.
 void add_adapters(models::Model& model, const config::Lora& options,
                   std::span<const std::string> new_tensors = {});
+
+/// The modules of a head that predicts no tokens. They lie outside the base, and train whole.
+Modules head_modules(const models::Model& model);
 
 /// The second name of a tensor that is also the output layer's. Empty for any other.
 std::string tied_name_of(const models::Model& model, const std::string& tensor);

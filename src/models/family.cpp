@@ -33,6 +33,16 @@ void ModelInputs::describe_tokenizer(std::initializer_list<const char*> keys, st
     draft.values["tokenizer_class"] = tokenizer_class;
 }
 
+void ModelInputs::describe_decoder_classifier(std::string_view stem, HubConfig::Draft& draft) const {
+  draft.architecture = fmt::format("{}{}", stem, kForTextClasses);
+  describe_text_classes(draft);
+  if (token_ids.contains("pad_token_id")) draft.values["pad_token_id"] = token_ids.at("pad_token_id");
+}
+
+std::vector<config::Recipe> decoder_recipes(const std::vector<std::string>& layers) {
+  return {{heads::kNextToken, layers}, {heads::kTextClass, layers}};
+}
+
 kernels::Gelu gelu_of(const HubConfig& pretrained, const std::string& key, const std::string& fallback) {
   const std::string name = pretrained.text(key, fallback);
   if (name == "gelu" || name == "gelu_python") return kernels::Gelu::kExact;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/catalog.h"
+#include "models/classifiers.h"
 #include "models/heads.h"
 #include "models/model.h"
 
@@ -21,14 +22,22 @@ struct ModelInputs {
   /// them there. It names the tokenizer's class if that is not the `usual_class` of its model type.
   void describe_tokenizer(std::initializer_list<const char*> keys, std::string_view usual_class,
                           HubConfig::Draft& draft) const;
+  /// Makes it that of a decoder that classifies texts, whose classes in Transformers begin with `stem`. Those
+  /// find a text's last token by the pad token, so that must be the tokenizer's.
+  void describe_decoder_classifier(std::string_view stem, HubConfig::Draft& draft) const;
 
   /// The rows of the token embedding: the weights', if there are any. Throws InputError if the tokenizer does
   /// not fit them.
   [[nodiscard]] std::int64_t embedding_rows() const;
+  /// The outputs of a head for the classes. A plan that has not read the data takes two.
+  [[nodiscard]] std::int64_t class_count() const { return classes.empty() ? 2 : std::ssize(classes); }
 };
 
 /// The activation that `key` names, or else `fallback`. Throws InputError for one that is no GELU.
 kernels::Gelu gelu_of(const HubConfig& pretrained, const std::string& key, const std::string& fallback);
+
+/// A decoder's recipes, which are made of the same `layers` for either head.
+std::vector<config::Recipe> decoder_recipes(const std::vector<std::string>& layers);
 
 /// The preset and the head that run some weights as they are.
 struct Identity {
@@ -60,6 +69,7 @@ struct Family {
   bool takes_unseen_weights = false;
   /// The classes of these weights, if they have a `head` of that kind. Null if no head of the family has any.
   std::vector<std::string> (*read_classes)(const HubConfig& pretrained, const std::string& head) = nullptr;
+  bool is_decoder = false;  ///< Whether a token sees only those before it.
 };
 
 /// Every family of registry.cpp. The first has the default model.

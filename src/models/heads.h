@@ -12,6 +12,11 @@ inline constexpr const char* kSpan = "span";
 inline constexpr const char* kMaskedToken = "masked token";
 /// Returns the loss of each row's target, or 0. It attends to earlier tokens only.
 inline constexpr const char* kNextToken = "next token";
+/// Trains on each row's target. Otherwise it returns [rows, padded classes] of logits.
+inline constexpr const char* kTokenClass = "token class";
+
+/// Takes an `ops::PooledBatch`. Outside training it returns [padded samples, padded classes] of logits.
+inline constexpr const char* kTextClass = "text class";
 
 /// Takes an `ops::ImageBatch`. Outside training it returns [images, padded classes] of logits.
 inline constexpr const char* kImageClass = "image class";

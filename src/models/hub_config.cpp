@@ -169,8 +169,8 @@ std::string HubConfig::Draft::text(const std::optional<HubConfig>& weights) cons
 }
 
 std::vector<std::string> placeholder_classes(std::int64_t count) {
-  std::vector<std::string> names;
-  for (std::int64_t id = 0; id < count; ++id) names.push_back(fmt::format("LABEL_{}", id));
+  std::vector<std::string> names(std::max<std::int64_t>(count, 0));
+  for (std::size_t id = 0; id < names.size(); ++id) names[id] = fmt::format("LABEL_{}", id);
   return names;
 }
 

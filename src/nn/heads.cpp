@@ -5,6 +5,7 @@
 #include "ops/differentiable.h"
 #include "ops/gemm.h"
 #include "ops/images.h"
+#include "ops/pooled_batch.h"
 
 namespace dstrain::nn {
 namespace {
@@ -55,21 +56,32 @@ bool trains_on_listed_rows(const Value& x) {
   return x.pass->training && x.pass->shape.label_rows > 0;
 }
 
-/// The rows of x that have a target.
-Value labelled_rows(const Value& x) {
-  if (x.trace != nullptr) {
-    const Size out{x.trace->conditions.shape.label_rows, x.size.width, x.trace->extent.labels};
-    return x.trace->record(out, {.backward = x.trace->bytes(x.size)});
-  }
+/// The `count` rows of x that `rows` lists. The batch's kLabelIndices give each row's place among them.
+at::Tensor listed_rows(const Value& x, const std::int32_t* rows, std::int64_t count) {
   const ops::PackedBatch batch(*x.pass);
   const auto forward = [&]() -> ops::Result {
-    return {{ops::gather_rows(x.tensor, batch.label_rows(), batch.shape().label_rows)},
-            [=](const ops::Tensors& grads) -> ops::Tensors {
+    return {{ops::gather_rows(x.tensor, rows, count)}, [=](const ops::Tensors& grads) -> ops::Tensors {
               return {ops::gather_rows(grads[0], batch.field(ops::PackedBatch::kLabelIndices),
                                        batch.shape().rows)};
             }};
   };
-  return x.with(ops::differentiable({x.tensor}, forward).front());
+  return ops::differentiable({x.tensor}, forward).front();
+}
+
+Value trace_listed_rows(const Value& x, std::int64_t count) {
+  return x.trace->record({count, x.size.width, x.trace->extent.labels}, {.backward = x.trace->bytes(x.size)});
+}
+
+/// The rows of x that have a target.
+Value labelled_rows(const Value& x) {
+  if (x.trace != nullptr) return trace_listed_rows(x, x.trace->conditions.shape.label_rows);
+  return x.with(listed_rows(x, ops::PackedBatch(*x.pass).label_rows(), x.pass->shape.label_rows));
+}
+
+/// In training the loss of each row's target, and otherwise its logits.
+at::Tensor classify_rows(const Value& x, const Linear& output) {
+  if (!x.pass->training) return ops::linear_forward(x.tensor, *output.weight, output.bias);
+  return ops::cross_entropy(x.tensor, output, ops::PackedBatch(*x.pass).field(ops::PackedBatch::kTargets));
 }
 
 }  // namespace
@@ -113,6 +125,37 @@ Forward span_head(const Scope& scope, std::int64_t width) {
     return x.with(x.pass->training ? ops::span_losses(x.tensor, output, ops::PackedBatch(*x.pass))
                                    : ops::span_logits(x.tensor, output));
   };
+}
+
+Forward token_class_head(const Scope& scope, std::int64_t width, std::int64_t classes) {
+  return [output = class_layer(scope, width, classes, {})](const Value& x) {
+    return x.trace != nullptr ? trace_cross_entropy(x, output) : x.with(classify_rows(x, output));
+  };
+}
+
+Forward text_class_head(const Scope& scope, std::int64_t width, std::int64_t classes,
+                        const Forward& transform, const LinearOptions& options) {
+  return [=, output = class_layer(scope, width, classes, options)](const Value& x) {
+    if (x.trace != nullptr) {
+      const std::int64_t count = ops::PooledBatch::pooled_shape(x.trace->conditions.shape).rows;
+      return trace_cross_entropy(transform(trace_listed_rows(x, count)), output);
+    }
+    const params::Pass pass = ops::PooledBatch::pooled_pass(*x.pass);
+    const std::int32_t* rows = ops::PackedBatch(pass).field(ops::PackedBatch::kTokens);
+    return x.with(classify_rows(transform({listed_rows(x, rows, pass.shape.rows), &pass}), output));
+  };
+}
+
+Activation::Activation(const Scope& scope, Kind kind) : kind_(kind) {
+  if (kind == kRelu) scope.network().is_smooth = false;
+}
+
+Value Activation::operator()(const Sum& x) const {
+  const Value z = x.compute();
+  if (z.trace != nullptr)
+    return z.trace->record(z.size,
+                           {.keeps_output = true, .frees_input = true, .backward = z.trace->bytes(z.size)});
+  return z.with(kind_ == kTanh ? z.tensor.tanh() : z.tensor.relu());
 }
 
 Forward image_head(const Scope& scope, std::int64_t channels, std::int64_t classes) {

@@ -20,6 +20,27 @@ Forward chunked_token_head(const Scope& scope, const Forward& transform, const L
 /// Finds where an answer starts and ends. Outside training it returns the [2, rows] logits.
 Forward span_head(const Scope& scope, std::int64_t width);
 
+/// Classifies each row. Outside training it returns the [rows, padded classes] logits.
+Forward token_class_head(const Scope& scope, std::int64_t width, std::int64_t classes);
+
+/// Classifies each sequence of an `ops::PooledBatch` by transform(its pooled row). Outside training it
+/// returns the [padded samples, padded classes] logits.
+Forward text_class_head(const Scope& scope, std::int64_t width, std::int64_t classes,
+                        const Forward& transform, const LinearOptions& options = {});
+
+/// Tanh or ReLU. It is not fused with anything, and is meant for the few rows of a head.
+class Activation {
+ public:
+  enum Kind : std::uint8_t { kTanh, kRelu };
+
+  Activation(const Scope& scope, Kind kind);
+
+  [[nodiscard]] Value operator()(const Sum& x) const;
+
+ private:
+  Kind kind_;
+};
+
 /// Classifies each image by the mean of its pixels. Outside training it returns the [images, padded classes]
 /// logits.
 Forward image_head(const Scope& scope, std::int64_t channels, std::int64_t classes);

@@ -105,7 +105,7 @@ Embedding::Embedding(const std::vector<Table>& tables, std::int64_t width, float
   for (const Table& table : tables) {
     const params::TensorSpec weight{
         "weight", {table.rows, width}, {.deviation = deviation}, params::TensorSpec::Role::kEmbedding};
-    lookups_.push_back({table.scope.add({weight}), table.ids, table.padding_id});
+    lookups_.push_back({table.scope.add({weight}), table.ids, table.padding_id, table.first_row});
   }
 }
 

@@ -73,6 +73,7 @@ class Embedding {
     std::int64_t rows;
     ops::PackedBatch::Field ids;   ///< kTokens, kPositions or kTypes.
     std::int32_t padding_id = -1;  ///< An id whose row gets no gradient from here.
+    std::int32_t first_row = 0;    ///< That of the id 0.
   };
 
   Embedding(const std::vector<Table>& tables, std::int64_t width, float deviation = kInitialDeviation);

@@ -52,15 +52,16 @@ void add_to_table(const Lookup& lookup, const PackedBatch& batch, const at::Tens
   lookup.table->prepare_to_add();
   const at::Tensor carries =
       floats_like(grad, {kernels::divide_up(grad.size(0), kernels::EmbeddingBackward::kRun), grad.size(1)});
-  kernels::launch(stream_of(grad), kernels::EmbeddingBackward{.dtype = dtype_of(grad),
-                                                              .rows = grad.size(0),
-                                                              .width = width_of(grad),
-                                                              .out_grad = data_of(grad),
-                                                              .ids = batch.field(lookup.ids),
-                                                              .rows_by_id = batch.rows_sorted_by(lookup.ids),
-                                                              .carries = data_of<float>(carries),
-                                                              .table_grad = buffer_of(lookup.table->grad),
-                                                              .padding_id = lookup.padding_id});
+  kernels::launch(stream_of(grad), kernels::EmbeddingBackward{
+                                       .dtype = dtype_of(grad),
+                                       .rows = grad.size(0),
+                                       .width = width_of(grad),
+                                       .out_grad = data_of(grad),
+                                       .ids = batch.field(lookup.ids),
+                                       .rows_by_id = batch.rows_sorted_by(lookup.ids),
+                                       .carries = data_of<float>(carries),
+                                       .table_grad = buffer_of(lookup.table->grad.slice(0, lookup.first_row)),
+                                       .padding_id = lookup.padding_id});
 }
 
 /// Writes the losses of the rows of x. Returns the logits, or if it `differentiates` their scaled gradient.
@@ -138,7 +139,8 @@ at::Tensor embed(const at::Tensor& placeholder, const std::vector<Lookup>& looku
     kernels::EmbeddingForward kernel{
         .dtype = dtype_of(out), .rows = out.size(0), .width = width_of(out), .out = data_of(out)};
     for (std::size_t i = 0; i < lookups.size(); ++i) {
-      kernel.lookups[i] = {value_of(lookups[i].table), batch.field(lookups[i].ids)};
+      kernel.lookups[i] = {data_of(lookups[i].table->value[lookups[i].first_row]),
+                           batch.field(lookups[i].ids)};
     }
     kernels::launch(stream_of(out), kernel);
     return {{out}, [=](const Tensors& grads) {

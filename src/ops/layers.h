@@ -32,6 +32,7 @@ struct Lookup {
   Param* table;
   PackedBatch::Field ids;        ///< kTokens, kPositions or kTypes.
   std::int32_t padding_id = -1;  ///< An id whose row gets no gradient.
+  std::int32_t first_row = 0;    ///< That of the id 0.
 };
 
 /// The sum of a row from each table. `placeholder` is the first block's input.

@@ -47,11 +47,6 @@ bool covers(const std::vector<std::string>& names, const std::vector<Label>& lab
   return std::ranges::all_of(labels, [&](const Label& label) { return known.contains(label.name); });
 }
 
-std::string quote_label(std::string_view name) {
-  constexpr std::size_t kShownBytes = 80;
-  return json_quote(name.substr(0, kShownBytes)) + (name.size() > kShownBytes ? "..." : "");
-}
-
 /// The first few names, quoted.
 std::string list_classes(const std::vector<std::string>& names) {
   constexpr std::size_t kShown = 6;
@@ -62,6 +57,11 @@ std::string list_classes(const std::vector<std::string>& names) {
 }
 
 }  // namespace
+
+std::string quote_label(std::string_view name) {
+  constexpr std::size_t kShownBytes = 80;
+  return json_quote(name.substr(0, kShownBytes)) + (name.size() > kShownBytes ? "..." : "");
+}
 
 void declare_labels(config::KeyTable& keys) {
   using config::rules::list;
@@ -114,9 +114,7 @@ Classes::Classes(const std::vector<std::string>& given, const std::vector<std::s
 }
 
 std::vector<std::int32_t> Classes::ids_of(const FoundLabels& labels) const {
-  if (names_.empty() && !labels.used.empty())
-    throw InputError(
-        "the weights have no head for this task's classes. Train first, or name a trained model");
+  require_any();
   const bool are_indices = source_ != Source::kTrainingData &&
                            std::ranges::all_of(labels.used, is_whole_number, &Label::name) &&
                            std::ranges::none_of(names_, is_whole_number);
@@ -135,6 +133,14 @@ std::vector<std::int32_t> Classes::ids_of(const FoundLabels& labels) const {
     ids.push_back(static_cast<std::int32_t>(id));
   }
   return ids;
+}
+
+void Classes::require_any() const {
+  if (!names_.empty()) return;
+  throw InputError(
+      "the model has no head that gives one of several classes for this task. Train it first, or name a "
+      "trained "
+      "model. PEFT's adapters do not list their classes, so for those set data.labels");
 }
 
 std::uint64_t Classes::fingerprint() const {

@@ -44,6 +44,10 @@ class Classes {
   /// classes from 0, unless the order is only that of sorting. Throws InputError, with its place, for a label
   /// that is no class.
   [[nodiscard]] std::vector<std::int32_t> ids_of(const FoundLabels& labels) const;
+  /// Whether they are the training labels, of which nothing else gave a list.
+  [[nodiscard]] bool are_sorted_labels() const { return source_ == Source::kTrainingData; }
+  /// Throws InputError if there is none.
+  void require_any() const;
 
   /// A hash of the names, for a task's fingerprint.
   [[nodiscard]] std::uint64_t fingerprint() const;
@@ -59,6 +63,9 @@ class Classes {
   std::map<std::string, std::int32_t, std::less<>> ids_;
   Source source_ = Source::kGiven;
 };
+
+/// For a message.
+std::string quote_label(std::string_view name);
 
 /// Whether a head that was trained for the classes `saved` serves for those `wanted`. They must be the same.
 /// A head with only Transformers' placeholders for names also serves for as many that `are_given` in

@@ -38,8 +38,8 @@ at::Tensor run_sequence(Predictor& model, const Batching& batching,
   return model.run(shape, inputs, {}, position, key_values);
 }
 
-at::Tensor run_sequences(Predictor& model, const Batching& batching,
-                         std::span<const ops::PackedBatch::Sequence> sequences) {
+params::BatchShape packed_shape(Predictor& model, const Batching& batching,
+                                std::span<const ops::PackedBatch::Sequence> sequences) {
   std::int64_t tokens = 0;
   std::int64_t longest = 0;
   for (const ops::PackedBatch::Sequence& sequence : sequences) {
@@ -47,11 +47,16 @@ at::Tensor run_sequences(Predictor& model, const Batching& batching,
     longest = std::max(longest, std::ssize(sequence.tokens));
   }
   const std::int64_t length = std::min(batching.length, kernels::round_up(longest, model.row_multiple()));
-  const params::BatchShape shape{.rows = batching.ragged ? kernels::round_up(tokens, model.row_multiple())
-                                                         : length * std::ssize(sequences),
-                                 .samples = std::ssize(sequences),
-                                 .length = length,
-                                 .ragged = batching.ragged};
+  return {.rows = batching.ragged ? kernels::round_up(tokens, model.row_multiple())
+                                  : length * std::ssize(sequences),
+          .samples = std::ssize(sequences),
+          .length = length,
+          .ragged = batching.ragged};
+}
+
+at::Tensor run_sequences(Predictor& model, const Batching& batching,
+                         std::span<const ops::PackedBatch::Sequence> sequences) {
+  const params::BatchShape shape = packed_shape(model, batching, sequences);
   std::vector<std::int32_t> inputs(ops::PackedBatch::buffer_size(shape));
   ops::PackedBatch::write(shape, sequences, inputs);
   return model.run(shape, inputs, {}, std::nullopt, nullptr);

@@ -28,7 +28,7 @@ struct Query {
 
 inline const QueryFlag kTextFlag{
     .name = "--text",
-    .help = "A text to continue, one with [MASK] to fill in, or a message to answer",
+    .help = "A text to continue, classify or tag, one with [MASK] to fill in, or a message to answer",
     .alias = "--prompt"};
 
 /// Runs the model on inputs that are not from the job's data.
@@ -62,8 +62,12 @@ at::Tensor run_sequence(Predictor& model, const Batching& batching,
                         const ops::PackedBatch::Sequence& sequence, std::optional<std::int64_t> position = {},
                         params::KeyValueCache* key_values = nullptr);
 
-/// `Predictor::run` on several sequences, laid out as in an evaluation pass: end to end if `batching` is
-/// ragged, and otherwise each padded to the longest.
+/// The shape of several sequences, laid out as in an evaluation pass: end to end if `batching` is ragged, and
+/// otherwise each padded to the longest.
+params::BatchShape packed_shape(Predictor& model, const Batching& batching,
+                                std::span<const ops::PackedBatch::Sequence> sequences);
+
+/// `Predictor::run` on several sequences, in that shape.
 at::Tensor run_sequences(Predictor& model, const Batching& batching,
                          std::span<const ops::PackedBatch::Sequence> sequences);
 

@@ -1,7 +1,7 @@
 #include "tasks/task.h"
 
 // Each name is a folder of src/tasks that defines NAME::kind().
-#define DSTRAIN_TASKS(X) X(squad) X(mlm) X(lm) X(chat) X(classify)
+#define DSTRAIN_TASKS(X) X(squad) X(mlm) X(lm) X(chat) X(text_classify) X(token_classify) X(classify)
 
 namespace dstrain::tasks {
 

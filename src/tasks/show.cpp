@@ -11,7 +11,7 @@ namespace {
 bool carries_loss(const ops::PackedBatch& batch, std::string_view head, std::int32_t row) {
   const std::int32_t* targets = batch.field(ops::PackedBatch::kTargets);
   if (head == models::heads::kNextToken) return row > 0 && targets[row - 1] >= 0;
-  if (head == models::heads::kMaskedToken) return targets[row] >= 0;
+  if (head != models::heads::kSpan) return targets[row] >= 0;
   return batch.labels()[0] <= row && row <= batch.labels()[1];
 }
 
@@ -29,11 +29,11 @@ std::string printable(std::string_view bytes) {
 }  // namespace
 
 std::string show_sample(const Task& task, std::string_view head, std::int64_t index) {
-  using namespace models::heads;  // NOLINT(google-build-using-namespace)
-  if (task.tokenizer() == nullptr || (head != kNextToken && head != kMaskedToken && head != kSpan))
+  const std::vector<std::string> classes = task.class_names();
+  if (task.tokenizer() == nullptr)
     throw InputError("--show prints tokens, and this task's samples are not text. Leave it out");
   const std::int32_t rows = task.token_count(Split::kTrain, index);
-  const params::BatchShape shape{.rows = rows, .samples = 1, .length = rows};
+  const params::BatchShape shape{.rows = rows, .samples = 1, .length = rows, .ragged = true};
   const at::Tensor inputs = at::zeros({task.input_size(shape)}, at::kInt);
   task.write_inputs({.step = 1, .samples = {{index}}, .shape = shape},
                     std::span(inputs.data_ptr<std::int32_t>(), inputs.numel()));
@@ -46,6 +46,10 @@ std::string show_sample(const Task& task, std::string_view head, std::int64_t in
     const bool has_loss = carries_loss(batch, head, row);
     if (std::exchange(is_open, has_loss) != has_loss) text += has_loss ? "⟦" : "⟧";
     text += task.tokenizer()->text_of(batch.field(ops::PackedBatch::kTokens)[row]);
+    if (has_loss && !classes.empty()) {
+      text += fmt::format(" → {}⟧", classes.at(batch.field(ops::PackedBatch::kTargets)[row]));
+      is_open = false;
+    }
     marked += static_cast<int>(has_loss);
   }
   return printable(fmt::format("--- {}: {} tokens, ⟦{} with loss⟧\n{}{}\n", task.sample_name(index), rows,

@@ -122,6 +122,7 @@ struct TaskRequest {
   bool with_training_data = true;
   data::CacheRequest cache;
   std::vector<std::string> weights_classes;  ///< Those of the weights' head, if it is of the task's kind.
+  bool is_for_decoder = false;               ///< Whether a token of the model sees only those before it.
 };
 
 /// An option of `dstrain predict` that a task takes. Tasks may share one.

@@ -58,16 +58,27 @@ std::vector<std::string> Files::lines(std::string_view name) const {
   return lines;
 }
 
-void Files::save(const fs::path& folder, const nlohmann::json& settings) const {
-  for (const auto& [name, content] : contents_) {
-    if (name != kConfigFile || settings.empty()) write_file_atomically(folder / name, content);
+Files Files::with_settings(const nlohmann::json& settings) const {
+  Files changed = *this;
+  if (settings.empty()) return changed;
+  std::string& config = changed.contents_[std::string(kConfigFile)] =
+      has(kConfigFile) ? text(kConfigFile) : "{}";
+  nlohmann::json merged = parse_json(config);
+  const std::size_t size_if_new = merged.size() + settings.size();
+  merged.update(settings);
+  if (merged.size() < size_if_new) {
+    config = merged.dump(2) + "\n";
+    return changed;
   }
-  if (settings.empty()) return;
-  // They go in before the closing brace, so that all the rest stays as it was written.
-  std::string config = has(kConfigFile) ? text(kConfigFile) : "{}";
+  // New members go in before the closing brace, so that all the rest stays as it was written.
   config.resize(config.find_last_not_of(kBlanks, config.rfind('}') - 1) + 1);
   if (!config.ends_with('{')) config += ',';
-  write_file_atomically(folder / kConfigFile, config + settings.dump(2).substr(1) + "\n");
+  config += settings.dump(2).substr(1) + "\n";
+  return changed;
+}
+
+void Files::save(const fs::path& folder) const {
+  for (const auto& [name, content] : contents_) write_file_atomically(folder / name, content);
 }
 
 }  // namespace dstrain::tokenizer

@@ -37,8 +37,10 @@ class Files {
   /// The model's config.json, which may name the tokenizer's class. It is not one of the files.
   [[nodiscard]] const std::optional<JsonNode>& model_config() const { return model_config_; }
 
-  /// Writes each file byte for byte, except that tokenizer_config.json gains the members of `settings`.
-  void save(const fs::path& folder, const nlohmann::json& settings) const;
+  /// The same files, except that tokenizer_config.json has the members of `settings`.
+  [[nodiscard]] Files with_settings(const nlohmann::json& settings) const;
+  /// Writes each file byte for byte.
+  void save(const fs::path& folder) const;
 
  private:
   fs::path folder_;

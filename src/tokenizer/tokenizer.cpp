@@ -104,11 +104,17 @@ Tokenizer Tokenizer::of_files(Files::Contents contents, std::string_view source)
   return Tokenizer(Files(source, std::move(contents)));
 }
 
+Tokenizer Tokenizer::with_settings(const nlohmann::json& settings) const {
+  nlohmann::json all = state_->steps.config_additions;
+  all.update(settings);
+  return Tokenizer(state_->files.with_settings(all));
+}
+
 void Tokenizer::save(const fs::path& folder, std::int64_t positions) const {
   nlohmann::json settings = state_->steps.config_additions;
   if (!settings.empty() && !state_->files.has("tokenizer_config.json"))
     settings["model_max_length"] = positions;
-  state_->files.save(folder, settings);
+  state_->files.with_settings(settings).save(folder);
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const {

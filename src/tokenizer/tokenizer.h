@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -31,6 +32,9 @@ class Tokenizer {
   /// The same from the contents of files, by their names. `source` stands for their folder in messages.
   static Tokenizer of_files(std::map<std::string, std::string, std::less<>> contents,
                             std::string_view source);
+
+  /// The tokenizer that its files give once tokenizer_config.json has the members of `settings`.
+  [[nodiscard]] Tokenizer with_settings(const nlohmann::json& settings) const;
 
   /// Copies the files that it was read from, byte for byte, and adds to tokenizer_config.json only what
   /// Transformers would otherwise take differently. One that is new has the model's `positions`.

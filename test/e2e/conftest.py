@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("harness", "reference")
+pytest.register_assert_rewrite("harness", "reference", "small_models")
 
 from harness import Dstrain  # noqa: E402
 

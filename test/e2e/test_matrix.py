@@ -59,11 +59,11 @@ def test_the_shipped_matrix_passes_and_leaves_only_its_report(dstrain, repo, scr
     run = dstrain.run("matrix", "--config", repo / "configs" / "smoke_matrix.json")
     assert (run.status, run.stderr) == (0, ""), run.stdout
     rows = rows_of(run, "smoke_matrix.xml")
-    assert [row.result for row in rows] == ["ok"] * 62 + ["rejected"] * 4
-    assert {row.updates for row in rows[:62]} == {4}
-    # One row leads each model in each precision, mlm, each of seven other optimizers, and three for a Llama.
-    assert sum(row.against == "-" for row in rows[:62]) == 5 * 3 + 1 + 7 + 3
-    assert all("brought forward to 2" in row.text for row in rows[58:62])
+    assert [row.result for row in rows] == ["ok"] * 66 + ["rejected"] * 4
+    assert {row.updates for row in rows[:66]} == {4}
+    # One row leads each model in each precision, 3 more tasks, 7 more optimizers, and 3 for a Llama.
+    assert sum(row.against == "-" for row in rows[:66]) == 5 * 3 + 3 + 7 + 3
+    assert all("brought forward to 2" in row.text for row in rows[62:66])
     assert {path.name for path in dstrain.folder.iterdir()} == {"scratch", "smoke_matrix.xml"}
     assert not list(scratch.iterdir())
 

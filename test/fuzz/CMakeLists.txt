@@ -1,6 +1,6 @@
 option(DSTRAIN_FUZZ "Build fuzz_parsers, and instrument everything for it. Needs Clang; see scripts/fuzz" OFF)
 
-add_library(dstrain_fuzz_targets STATIC chat_targets.cpp config_targets.cpp data_targets.cpp run_targets.cpp
+add_library(dstrain_fuzz_targets STATIC chat_targets.cpp config_targets.cpp data_targets.cpp labelled_targets.cpp run_targets.cpp
             table_targets.cpp targets.cpp)
 target_include_directories(dstrain_fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/test)
 target_link_libraries(dstrain_fuzz_targets PUBLIC dstrain_checkpoint dstrain_config dstrain_data)

@@ -44,8 +44,8 @@ void write(const fs::path& file, std::string_view content) {
 std::span<const Target> all_targets() {
   static const std::vector<Target> kTargets = [] {
     std::vector<Target> targets;
-    for (const auto& some :
-         {chat_targets(), config_targets(), data_targets(), run_targets(), table_targets()})
+    for (const auto& some : {chat_targets(), config_targets(), data_targets(), labelled_targets(),
+                             run_targets(), table_targets()})
       targets.insert(targets.end(), some.begin(), some.end());
     return targets;
   }();

@@ -25,6 +25,7 @@ std::span<const Target> all_targets();
 std::vector<Target> chat_targets();
 std::vector<Target> config_targets();
 std::vector<Target> data_targets();
+std::vector<Target> labelled_targets();
 std::vector<Target> run_targets();
 std::vector<Target> table_targets();
 

@@ -1,89 +1,32 @@
-// BERT's recipes, and how its options are read from and written to a config.json.
+// The BERT family's presets and recipes.
 
 #include "models/family.h"
-#include "base/error.h"
-#include "models/bert/model.h"
+
+#include "models/bert/config_json.h"
 
 namespace dstrain::models::bert {
 namespace {
 
-/// The head that the weights have decides the task. BertForPreTraining's includes that of BertForMaskedLM.
+/// BertForPreTraining's head includes that of BertForMaskedLM. An adapter of PEFT's has only its tensors to
+/// show a new head.
+const char* head_of(const HubConfig& hub, const Type& type, std::span<const std::string> tensors) {
+  const std::string architecture = hub.architecture();
+  if (has_module(tensors, "qa_outputs")) return heads::kSpan;
+  if (architecture.ends_with(kForTokenClasses)) return heads::kTokenClass;
+  if (architecture.ends_with(kForTextClasses) || has_module(tensors, "classifier")) return heads::kTextClass;
+  return architecture.ends_with("ForMaskedLM") || has_module(tensors, type.masked_lm.head)
+             ? heads::kMaskedToken
+             : heads::kSpan;
+}
+
 std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> tensors) {
-  const std::string type = hub.text("model_type", "bert");
-  if (type != "bert" && type != "megatron-bert") return std::nullopt;
-  const auto has = [&](std::string_view head) {
-    return std::ranges::any_of(tensors, [&](const std::string& name) { return name.starts_with(head); });
-  };
-  const bool fills_masks =
-      hub.architecture().ends_with("ForMaskedLM") || (has("cls.predictions.") && !has("qa_outputs."));
-  return Identity{"bert", fills_masks ? heads::kMaskedToken : heads::kSpan};
-}
-
-/// Of the hidden states, and of attention.
-std::vector<double> dropouts_of(const HubConfig& hub) {
-  return {hub.fraction("hidden_dropout_prob", 0.1), hub.fraction("attention_probs_dropout_prob", 0.1)};
-}
-
-config::Weights::Keys read_weights(const HubConfig& hub) {
-  const bool pre_layer_norm = hub.text("model_type", "bert") == "megatron-bert";
-  if (!pre_layer_norm) hub.require("model_type", "bert");
-  gelu_of(hub, "hidden_act", "gelu");
-  hub.require("position_embedding_type", "absolute");
-  hub.require("is_decoder", false);
-  return keys_of({.layers = hub.size("num_hidden_layers"),
-                  .hidden = hub.size("hidden_size"),
-                  .heads = hub.size("num_attention_heads"),
-                  .ffn = hub.size("intermediate_size"),
-                  .max_positions = hub.size("max_position_embeddings"),
-                  .pre_layer_norm = pre_layer_norm},
-                 dropouts_of(hub));
+  const Type* type = type_named(hub.text("model_type", "bert"));
+  if (type == nullptr) return std::nullopt;
+  return Identity{"bert", head_of(hub, *type, tensors)};
 }
 
 void read(config::Values& values, const config::ModelContext& context, config::Model& model) {
   read_transformer(values, context, {}, model);
-}
-
-Options options_of(const config::Model& config, const ModelInputs& inputs) {
-  Options bert{config.options.as<TransformerOptions>(),
-               config.head == heads::kMaskedToken ? Head::kMaskedLm : Head::kSpan, inputs.embedding_rows()};
-  if (!inputs.pretrained) return bert;
-  const HubConfig& hub = *inputs.pretrained;
-  if (bert.head == Head::kMaskedLm) hub.require("tie_word_embeddings", true);
-  bert.ties_embeddings = hub.flag("tie_word_embeddings", true);
-  bert.token_types = hub.size("type_vocab_size", bert.token_types);
-  bert.norm_eps = hub.number("layer_norm_eps", bert.norm_eps);
-  bert.gelu = gelu_of(hub, "hidden_act", "gelu");
-  if (bert.keeps_dropouts) {
-    bert.dropout = dropouts_of(hub)[0];
-    bert.attention_dropout = dropouts_of(hub)[1];
-  }
-  if (bert.token_types < 2 && bert.head == Head::kSpan) {
-    throw InputError("{}: \"type_vocab_size\" is 1, but a question and its context need two token types",
-                     hub.file().string());
-  }
-  return bert;
-}
-
-HubConfig::Draft hub_config_of(const Options& bert, const ModelInputs& inputs) {
-  HubConfig::Draft draft{fmt::format("{}For{}", bert.pre_layer_norm ? "MegatronBert" : "Bert",
-                                     bert.head == Head::kMaskedLm ? "MaskedLM" : "QuestionAnswering"),
-                         {{"model_type", bert.pre_layer_norm ? "megatron-bert" : "bert"},
-                          {"vocab_size", bert.vocabulary},
-                          {"num_hidden_layers", bert.layers},
-                          {"hidden_size", bert.hidden},
-                          {"num_attention_heads", bert.heads},
-                          {"intermediate_size", bert.ffn},
-                          {"max_position_embeddings", bert.max_positions},
-                          {"type_vocab_size", bert.token_types},
-                          {"layer_norm_eps", bert.norm_eps},
-                          {"hidden_dropout_prob", bert.dropout},
-                          {"attention_probs_dropout_prob", bert.attention_dropout}},
-                         {{"hidden_act", "gelu"}}};
-  inputs.describe_tokenizer({"pad_token_id"}, "BertTokenizer", draft);
-  // Transformers sizes the span head by the labels, which are still a classifier's.
-  if (bert.head == Head::kSpan && inputs.pretrained && inputs.pretrained->label_count() != 2)
-    draft.outdated.insert(draft.outdated.end(), {"id2label", "label2id", "num_labels", "_num_labels"});
-  return draft;
 }
 
 Model build_from(const config::Model& config, const ModelInputs& inputs) {
@@ -119,8 +62,19 @@ constexpr const char* kMlmRecipe = R"({
                 "params": {"warmup_type": "linear", "warmup_num_steps": "auto", "total_num_steps": "auto"}}
 })";
 
-config::Preset preset(const std::string& name, int layers, int hidden, int heads,
-                      const std::string& weights) {
+/// `sizes` is config text. `class_rate` is the learning rate of the tasks that classify, which set the rest
+/// of their recipes themselves.
+std::vector<config::Recipe> recipes_of(const std::string& sizes, double class_rate) {
+  const std::vector<std::string> classes = {
+      kSquadRecipe, sizes, fmt::format(R"({{"optimizer": {{"params": {{"lr": {}}}}}}})", class_rate)};
+  return {{heads::kSpan, {kSquadRecipe, sizes}},
+          {heads::kMaskedToken, {sizes, kMlmRecipe}},
+          {heads::kTextClass, classes},
+          {heads::kTokenClass, classes}};
+}
+
+config::Preset preset(const std::string& name, int layers, int hidden, int heads, const std::string& weights,
+                      double class_rate) {
   const std::string sizes = fmt::format(
       R"({{"model": {{"layers": {}, "hidden": {}, "heads": {}, "ffn": {}, "max_positions": 512,
                       "pre_layer_norm": false, "pretrained": {}}}}})",
@@ -128,7 +82,7 @@ config::Preset preset(const std::string& name, int layers, int hidden, int heads
   return {name,
           fmt::format("{} layers of width {}, from {}", layers, hidden,
                       weights.empty() ? "random weights" : weights + "; for mlm, model.pretrained must say"),
-          {{heads::kSpan, {kSquadRecipe, sizes}}, {heads::kMaskedToken, {sizes, kMlmRecipe}}}};
+          recipes_of(sizes, class_rate)};
 }
 
 }  // namespace
@@ -137,12 +91,11 @@ extern Family family() {
   const std::string large = "google-bert/bert-large-uncased";
   const std::string base = "google-bert/bert-base-uncased";
   const std::vector<config::Preset> presets = {
-      preset("bert-large", 24, 1024, 16, large),
-      preset("bert-base", 12, 768, 12, base),
-      preset("bert-tiny", 2, 128, 2, ""),
-      {"bert",
-       "any BERT, with the sizes of model.pretrained",
-       {{heads::kSpan, {kSquadRecipe}}, {heads::kMaskedToken, {kMlmRecipe}}}}};
+      preset("bert-large", 24, 1024, 16, large, 2e-5),
+      preset("bert-base", 12, 768, 12, base, 5e-5),
+      preset("bert-tiny", 2, 128, 2, "", 5e-4),
+      {"bert", "any BERT, RoBERTa or DistilBERT, with the sizes of model.pretrained",
+       recipes_of("{}", 5e-5)}};
   return {.schema = {presets, declare_transformer_keys, read},
           .read_weights = read_weights,
           .build = build_from,
@@ -150,7 +103,8 @@ extern Family family() {
           .keys_without_tensors = {"model.heads"},
           .layout_keys = "model.layers and model.pre_layer_norm",
           .usual_vocabulary = [](const config::Model& /*config*/) -> std::int64_t { return 30'522; },
-          .optional_weights = {{"bert-large", large}, {"bert-base", base}}};
+          .optional_weights = {{"bert-large", large}, {"bert-base", base}},
+          .read_classes = read_text_classes};
 }
 
 }  // namespace dstrain::models::bert

@@ -11,10 +11,10 @@ namespace {
 /// Transformers has no class for it, and must not mistake it for a dense model that lacks some weights.
 constexpr const char* kMoeType = "dstrain-moe-gpt";
 
-std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> /*tensors*/) {
+std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> tensors) {
   const std::string type = hub.text("model_type", "");
   if (type != "gpt2" && type != kMoeType) return std::nullopt;
-  return Identity{"gpt", heads::kNextToken};
+  return Identity{"gpt", head_of_decoder(hub, tensors)};
 }
 
 /// Of the residual stream, of the embeddings and of attention.
@@ -60,6 +60,7 @@ void read(config::Values& values, const config::ModelContext& context, config::M
 
 Options options_of(const config::Model& config, const ModelInputs& inputs) {
   Options gpt{config.options.as<TransformerOptions>(), inputs.embedding_rows(), config.moe};
+  if (config.head == heads::kTextClass) gpt.classes = inputs.class_count();
   if (!inputs.pretrained) return gpt;
   const HubConfig& hub = *inputs.pretrained;
   gpt.norm_eps = hub.number("layer_norm_epsilon", gpt.norm_eps);
@@ -94,8 +95,9 @@ HubConfig::Draft hub_config_of(const Options& gpt, const ModelInputs& inputs) {
   const config::Moe& moe = gpt.moe;
   inputs.describe_tokenizer({"bos_token_id", "eos_token_id", "pad_token_id"},
                             moe.num_experts == 0 ? "GPT2Tokenizer" : "", draft);
+  if (gpt.classes > 0) inputs.describe_decoder_classifier("GPT2", draft);
   if (moe.num_experts == 0) return draft;
-  draft.architecture = "DstrainMoeGpt";
+  draft.architecture = fmt::format("DstrainMoeGpt{}", gpt.classes > 0 ? kForTextClasses : "");
   draft.values["model_type"] = kMoeType;
   draft.values.insert({{"num_experts", moe.num_experts},
                        {"moe_k", moe.k},
@@ -165,21 +167,20 @@ struct Size {
 config::Preset preset_of(const Size& size) {
   const bool is_published = std::string_view(size.name).starts_with("gpt2");
   const std::string weights = fmt::format("openai-community/{}", size.name);
-  config::Recipe recipe{
-      heads::kNextToken,
-      {kCommonRecipe, is_published ? kFineTuningRecipe : kPretrainingRecipe,
-       fmt::format(R"({{"model": {{"layers": {}, "hidden": {}, "heads": {}, "max_positions": 1024}}}})",
-                   size.layers, size.hidden, size.heads),
-       size.adjustment}};
-  if (is_published) recipe.layers.push_back(fmt::format(R"({{"model": {{"pretrained": "{}"}}}})", weights));
+  std::vector<std::string> recipe = {
+      kCommonRecipe, is_published ? kFineTuningRecipe : kPretrainingRecipe,
+      fmt::format(R"({{"model": {{"layers": {}, "hidden": {}, "heads": {}, "max_positions": 1024}}}})",
+                  size.layers, size.hidden, size.heads),
+      size.adjustment};
+  if (is_published) recipe.push_back(fmt::format(R"({{"model": {{"pretrained": "{}"}}}})", weights));
   if (size.experts > 0)
-    recipe.layers.push_back(fmt::format(R"({{"model": {{"moe": {{"num_experts": {}}}}}}})", size.experts));
+    recipe.push_back(fmt::format(R"({{"model": {{"moe": {{"num_experts": {}}}}}}})", size.experts));
   return {
       size.name,
       fmt::format("{} layers of width {}{}, from {}", size.layers, size.hidden,
                   size.experts > 0 ? fmt::format(", with {} experts in every other one", size.experts) : "",
                   is_published ? weights : "random weights"),
-      {recipe}};
+      decoder_recipes(recipe)};
 }
 
 }  // namespace
@@ -194,16 +195,17 @@ extern Family family() {
         Size{"moe-gpt-tiny", 2, 128, 2, kTinyRecipe, 4}}) {
     presets.push_back(preset_of(size));
   }
-  presets.push_back({"gpt",
-                     "any GPT-2, with the sizes of model.pretrained",
-                     {{heads::kNextToken, {kCommonRecipe, kFineTuningRecipe}}}});
+  presets.push_back({"gpt", "any GPT-2, with the sizes of model.pretrained",
+                     decoder_recipes({kCommonRecipe, kFineTuningRecipe})});
   return {.schema = {presets, declare, read},
           .read_weights = read_weights,
           .build = build_from,
           .identify = identify,
           .keys_without_tensors = {"model.heads"},
           .layout_keys = "model.layers",
-          .usual_vocabulary = [](const config::Model& /*config*/) -> std::int64_t { return 50'257; }};
+          .usual_vocabulary = [](const config::Model& /*config*/) -> std::int64_t { return 50'257; },
+          .read_classes = read_text_classes,
+          .is_decoder = true};
 }
 
 }  // namespace dstrain::models::gpt

@@ -72,6 +72,7 @@ nn::Forward layer(const Scope& scope, const Options& o, bool has_experts) {
 nn::Forward head(const Scope& scope, const Options& o) {
   const nn::Norm norm(scope.named("transformer.ln_f"), o.hidden, o.norm_eps);
   const auto transform = [=](const Value& x) { return norm(x).out; };
+  if (o.classes > 0) return nn::text_class_head(scope, o.hidden, o.classes, transform, {.has_bias = false});
   return nn::token_head(scope, nn::HeadRows::kAll, transform, nn::Linear(scope.tie(kTokenEmbedding)));
 }
 
@@ -84,7 +85,7 @@ Model build(const Options& options) {
   model.add_block("transformer.wte", embeddings, options);
   for (std::int64_t index = 0; index < options.layers; ++index)
     model.add_block(fmt::format("transformer.h.{}", index), layer, options, options.has_experts(index));
-  model.add_block("lm_head", head, options);
+  model.add_block(options.classes > 0 ? "score" : "lm_head", head, options);
   return model;
 }
 

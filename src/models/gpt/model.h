@@ -8,6 +8,7 @@ namespace dstrain::models::gpt {
 struct Options : TransformerOptions {
   std::int64_t vocabulary = 0;
   config::Moe moe;
+  std::int64_t classes = 0;  ///< 0 for a model that predicts tokens.
   double norm_eps = 1e-5;
   double embedding_dropout = dropout;
   double attention_dropout = dropout;

@@ -229,6 +229,9 @@ HubConfig::Draft config_json_of(const Options& options, const ModelInputs& input
   if (!inputs.pretrained) describe_experts(options, options.experts, draft);
   // A pad token would stop its embedding from training when the model is next read.
   inputs.describe_tokenizer({"bos_token_id", "eos_token_id"}, "", draft);
+  if (options.classes > 0)
+    inputs.describe_decoder_classifier(type.architecture.substr(0, type.architecture.find("ForCausalLM")),
+                                       draft);
   return draft;
 }
 

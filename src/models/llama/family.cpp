@@ -9,9 +9,9 @@
 namespace dstrain::models::llama {
 namespace {
 
-std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> /*tensors*/) {
+std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> tensors) {
   if (find_type(hub.text("model_type", "")) == nullptr) return std::nullopt;
-  return Identity{"llama", heads::kNextToken};
+  return Identity{"llama", head_of_decoder(hub, tensors)};
 }
 
 config::Weights::Keys read_weights(const HubConfig& hub) {
@@ -31,6 +31,12 @@ Model build_from(const config::Model& config, const ModelInputs& inputs) {
     throw InputError(
         "model.vocab_size is {}, and the tokenizer has {} tokens. Set it to 0, or to that many or more",
         keys.vocab_size, options.vocabulary);
+  }
+  if (config.head == heads::kTextClass) {
+    options.classes = inputs.class_count();
+    // As Transformers will take it from the saved config.json.
+    if (const auto pad = inputs.token_ids.find("pad_token_id"); pad != inputs.token_ids.end())
+      options.padding_id = static_cast<std::int32_t>(std::get<std::int64_t>(pad->second));
   }
   Model model = build(options);
   model.hub_config = config_json_of(options, inputs);
@@ -95,21 +101,18 @@ config::Preset preset_of(const Published& model) {
   const std::string own =
       fmt::format(R"({{"model": {{"pretrained": "{0}", {1}}}, "data": {{"tokenizer": "{0}"}}}})",
                   model.weights, model.shape);
-  return {model.name,
-          fmt::format("a decoder of the Llama family, from {}", model.weights),
-          {{heads::kNextToken, {kCommonRecipe, own}}}};
+  return {model.name, fmt::format("a decoder of the Llama family, from {}", model.weights),
+          decoder_recipes({kCommonRecipe, own})};
 }
 
 }  // namespace
 
 extern Family family() {
   std::vector<config::Preset> presets = {
-      {"llama",
-       "any Llama, Mistral, Mixtral or Qwen, with the sizes of model.pretrained",
-       {{heads::kNextToken, {kCommonRecipe}}}},
-      {"llama-tiny",
-       "2 layers of width 128, from random weights",
-       {{heads::kNextToken, {kCommonRecipe, kTinyRecipe}}}}};
+      {"llama", "any Llama, Mistral, Mixtral or Qwen, with the sizes of model.pretrained",
+       decoder_recipes({kCommonRecipe})},
+      {"llama-tiny", "2 layers of width 128, from random weights",
+       decoder_recipes({kCommonRecipe, kTinyRecipe})}};
   std::ranges::transform(kPublished, std::back_inserter(presets), preset_of);
   return {.schema = {presets, declare_keys, read_keys},
           .read_weights = read_weights,
@@ -117,7 +120,9 @@ extern Family family() {
           .identify = identify,
           .layout_keys = "model.layers and model.type",
           .usual_vocabulary = usual_vocabulary,
-          .takes_unseen_weights = true};
+          .takes_unseen_weights = true,
+          .read_classes = read_text_classes,
+          .is_decoder = true};
 }
 
 }  // namespace dstrain::models::llama

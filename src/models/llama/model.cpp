@@ -82,12 +82,14 @@ nn::Forward layer(const Scope& scope, const Options& o, const Angles& angles, co
 
 nn::Forward head(const Scope& scope, const Options& o) {
   const nn::Norm norm = nn::Norm::rms(scope.named("model.norm"), o.hidden, o.norm_eps);
+  const auto transform = [=](const Value& x) { return norm(x).out; };
+  if (o.classes > 0) return nn::text_class_head(scope, o.hidden, o.classes, transform, {.has_bias = false});
   const params::TensorSpec own{"weight",
                                {o.vocabulary, o.hidden},
                                {.deviation = nn::kInitialDeviation},
                                params::TensorSpec::Role::kEmbedding};
   const nn::Linear output(o.ties_embeddings ? scope.tie(kTokenEmbedding) : scope.add({own}));
-  return nn::chunked_token_head(scope, [=](const Value& x) { return norm(x).out; }, output);
+  return nn::chunked_token_head(scope, transform, output);
 }
 
 }  // namespace
@@ -101,7 +103,7 @@ Model build(const Options& options) {
   model.add_block("model.embed_tokens", embeddings, options);
   for (std::int64_t index = 0; index < options.layers; ++index)
     model.add_block(fmt::format("model.layers.{}", index), layer, options, angles, pool, index);
-  model.add_block("lm_head", head, options);
+  model.add_block(options.classes > 0 ? "score" : "lm_head", head, options);
   return model;
 }
 

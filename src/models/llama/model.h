@@ -17,6 +17,7 @@ struct Options : Keys {
   std::vector<bool> is_windowed;  ///< For each layer: whether `sliding_window` applies.
   std::int32_t padding_id = -1;   ///< The token whose embedding no lookup trains.
   Experts experts;
+  std::int64_t classes = 0;  ///< 0 for a model that predicts tokens.
 };
 
 Model build(const Options& options);
