@@ -50,7 +50,7 @@ constexpr Command kCommands[] = {
      kRequired},
     {"prepare", "Tokenise the data into the cache", prepare_command, kRequired},
     {"eval", "Score a trained model, and print the result as JSON", eval_command, kOptional, true},
-    {"predict", "Answer a question, continue a text or label an image", predict_command, kOptional},
+    {"predict", "Run a trained model on one input, or on each row of a file", predict_command, kOptional},
     {"matrix", "Run the combinations in the config's matrix section", matrix_command, kRequired, true},
     {"verify", "Compare a few updates with those of one plain rank", verify_command, kRequired, true},
     {"export", "Write a whole model as Transformers reads it, merging any adapter", export_command},

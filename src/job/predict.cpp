@@ -1,78 +1,96 @@
 #include "job/predict.h"
 
+#include <numeric>
+
+#include "base/hash.h"
 #include "base/log.h"
-#include "job/catalog.h"
-#include "job/loaded_job.h"
-#include "job/saved_options.h"
+#include "base/units.h"
+#include "data/progress_meter.h"
+#include "job/opened_model.h"
+#include "tasks/input_file.h"
 
 namespace dstrain::job {
 namespace {
 
-/// Opens the device and loads the weights on first use, so that a bad query is refused before that.
-class LazyPredictor final : public tasks::Predictor {
- public:
-  LazyPredictor(const comm::World& world, Job& job) : world_(world), job_(job) {}
+constexpr const char* kTruncated = "truncated";
 
-  at::Tensor run(const params::BatchShape& shape, std::span<const std::int32_t> inputs,
-                 const at::Tensor& data, std::optional<std::int64_t> position,
-                 params::KeyValueCache* key_values) override {
-    if (!loaded_) loaded_.emplace(world_, job_, device());
-    std::function<at::Tensor(const at::Tensor&, const params::Pass&)> head;
-    if (position) {
-      head = [&](const at::Tensor& x, const params::Pass& /*pass*/) {
-        return job_.model().token_logits(x.narrow(0, *position, 1));
-      };
-    }
-    at::Tensor output = loaded_->engine().infer(shape, inputs, data, head, key_values).to(at::kFloat);
-    if (!output.isfinite().all().item<bool>()) {
-      throw DivergenceError("the model's output is not finite in {}. Its weights are too large for that type",
-                            name_of(job_.config().precision.parameters));
-    }
-    return output;
-  }
+/// Reads all of the input, so that a flaw in it is found before any weights are loaded.
+std::int64_t count_rows(const comm::World& world, const fs::path& input, const tasks::InputFormat& format) {
+  std::int64_t count = 0;
+  std::uint64_t hash = 0;
+  world.together([&] {
+    const log::Quiet quiet;  // The second reading warns of the same.
+    tasks::read_input(input, format, [&](const tasks::InputRow& row) {
+      count = row.number;
+      hash = hash_text(tasks::dump(row.fields), hash);
+    });
+    if (count == 0) throw InputError("{} has no rows", input.string());
+  });
+  if (world.any(hash != world.broadcast(hash)))
+    throw InputError("the ranks did not all read the same {}. Give every host the same file", input.string());
+  return count;
+}
 
-  std::int64_t row_multiple() override { return device().runs_ahead() ? 64 : 1; }
-
- private:
-  comm::Device& device() {
-    const log::Quiet quiet;  // The CPU is a fair choice here, and needs no warning.
-    if (!device_) device_ = comm::open_device(world_, job_.config());
-    return *device_;
-  }
-
-  const comm::World& world_;
-  Job& job_;
-  std::unique_ptr<comm::Device> device_;
-  std::optional<LoadedJob> loaded_;
-};
-
-Job open_for_prediction(const comm::World& world, config::Request request) {
-  request.overrides.insert(request.overrides.end(),
-                           {"data.eval=false", "data.eval_fraction=null", "model.moe.ep_size=null"});
-  Job job = Job::for_evaluation(world, config::Settings(request, catalog()), {});
-  if (job.config().model.moe.num_experts == 0) return job;
-  // A full expert drops the last tokens first, and those are the ones that a prediction is made from.
-  request.overrides.emplace_back("model.moe.drop_tokens=false");
-  const log::Quiet quiet;
-  return Job::for_evaluation(world, config::Settings(request, catalog()), {});
+std::string line_of(const tasks::InputRow& row, const tasks::Prediction& prediction) {
+  nlohmann::ordered_json line = {{"row", row.number}};
+  if (!row.id.is_null()) line["id"] = row.id;
+  line.update(prediction.json);
+  if (prediction.is_truncated) line[kTruncated] = true;
+  return tasks::dump(line) + "\n";
 }
 
 }  // namespace
 
 tasks::Prediction predict(config::Request request, tasks::Query query) {
-  const comm::World world = comm::World::alone();
-  Job job = open_for_prediction(world, std::move(request));
-  const tasks::TaskKind& kind = task_of(job.config().model);
-  query.usage = kind.usage;
-  if (job.weights_config()) query.saved = saved_options(*job.weights_config());
-  for (const auto& [flag, value] : query.flags) {
-    if (std::ranges::count(kind.flags, flag, &tasks::QueryFlag::name) == 0)
-      throw InputError(
-          "{} is for another kind of model or another model.task: this model {}, and no other input", flag,
-          kind.usage);
-  }
-  LazyPredictor model(world, job);
-  return job.task().predict(query, model);
+  OpenedModel model(std::move(request), std::move(query), /*reads_file=*/false);
+  return model.task().predict(model.query(), model);
+}
+
+// Every rank reads all rows. Consecutive batches go to the ranks in turn, so a batch has the same rows, and
+// the same result, at any rank count.
+std::int64_t predict_file(const comm::World& world, config::Request request, tasks::Query query,
+                          const fs::path& input, const std::function<void(std::string_view)>& write) {
+  std::optional<OpenedModel> model;
+  world.together([&] { model.emplace(std::move(request), std::move(query), /*reads_file=*/true); });
+  const tasks::InputFormat format = model->task().input_format();
+  const std::int64_t count = count_rows(world, input, format);
+  model->open_device(world);
+
+  const std::int64_t batch_size = format.is_batched ? model->query().batch_size : 1;
+  data::ProgressMeter meter(fmt::format("answering {} rows", format_count(count)));
+  std::vector<tasks::InputRow> batch;
+  std::int64_t truncated = 0;
+  const auto answer_batch = [&] {
+    const std::vector<tasks::Prediction> predictions =
+        model->task().predict_rows(batch, model->query(), *model);
+    DS_ASSERT(predictions.size() == batch.size());
+    std::string lines;
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      lines += line_of(batch[i], predictions[i]);
+      truncated += predictions[i].is_truncated ? 1 : 0;
+    }
+    batch.clear();
+    return lines;
+  };
+  const auto end_round = [&](std::int64_t rows_done) {
+    std::string own;
+    world.together([&] { own = batch.empty() ? "" : answer_batch(); });
+    const std::vector<std::string> of_ranks = world.all_gather(own);
+    world.on_leader([&] { std::ranges::for_each(of_ranks, write); });
+    meter.show(static_cast<double>(rows_done) / static_cast<double>(count));
+  };
+  std::int64_t last = 0;
+  tasks::read_input(input, format, [&](tasks::InputRow row) {
+    last = row.number;
+    if ((last - 1) / batch_size % world.size() == world.rank()) batch.push_back(std::move(row));
+    if (last % (batch_size * world.size()) == 0 || last == count) end_round(last);
+  });
+  if (last != count) throw InputError("{} changed while it was being read", input.string());
+
+  const std::vector<std::int64_t> of_ranks = world.all_gather(truncated);
+  if (const std::int64_t all = std::reduce(of_ranks.begin(), of_ranks.end()); all > 0)
+    log::warn("rows too long to be read whole: {}. Their lines have \"{}\"", format_count(all), kTruncated);
+  return count;
 }
 
 }  // namespace dstrain::job

@@ -6,15 +6,17 @@
 #include <vector>
 
 #include "base/files.h"
+#include "jinja/value.h"
 
 /// The rows that `dstrain predict --input` gives to a task.
 namespace dstrain::tasks {
 
 struct InputRow {
-  std::string place;          ///< For messages: "tickets.csv, line 12".
+  std::string place;          ///< For messages: "tickets.csv:12".
   nlohmann::ordered_json id;  ///< What the input calls the row: its id, or an image's path. Null for nothing.
   /// By `InputColumn::key`, or as the task's own reader gives them. An optional column may be absent.
   nlohmann::ordered_json fields;
+  jinja::Value cells;       ///< All of a table's row, as a dict.
   std::int64_t number = 0;  ///< From 1, in the input's order. A reader leaves it to its caller.
 
   /// The field as text, which may be empty. Throws InputError, with the place, if it is a list or an object.
@@ -24,9 +26,13 @@ struct InputRow {
 using RowVisitor = std::function<void(InputRow row)>;
 
 struct InputColumn {
+  /// What its field is. One of `kAny` has none: the task reads `InputRow::cells`.
+  enum class Content : std::uint8_t { kText, kList, kAny };
+
   std::string key;   ///< Under data.columns: "text".
   std::string name;  ///< That key's value. Empty for the usual names.
   bool required = true;
+  Content content = Content::kText;
 };
 
 /// Where a task's rows come from.
@@ -37,6 +43,7 @@ struct InputFormat {
   /// Returns false, having visited none, if `input` is not in that format. Every rank reads all rows, so
   /// costly work such as decoding belongs in `Task::predict_rows`.
   std::function<bool(const fs::path& input, const RowVisitor& visit)> read_own;
+  bool is_batched = true;  ///< If not, a batch is one row, so that the ranks share even a few.
 };
 
 }  // namespace dstrain::tasks

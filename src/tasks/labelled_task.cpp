@@ -198,13 +198,16 @@ std::string LabelledTask::reduce(const MicroBatch& batch, const at::Tensor& outp
   return to_bytes(outcomes);
 }
 
-std::vector<at::Tensor> LabelledTask::logits_of(std::span<const std::vector<std::string>> examples,
-                                                const Query& query, Predictor& model) const {
+std::vector<LabelledTask::ExampleLogits> LabelledTask::logits_of(
+    std::span<const std::vector<std::string>> examples, const Query& query, Predictor& model) const {
   classes_.require_any();
   std::vector<LabelledSample> samples;
   std::vector<std::int64_t> label_counts;
+  std::vector<ExampleLogits> results;
   for (const std::vector<std::string>& texts : examples) {
-    std::ranges::move(encoder_.encode(texts), std::back_inserter(samples));
+    std::vector<LabelledSample> own = encoder_.encode(texts);
+    results.push_back({.is_cut = std::ranges::any_of(own, &LabelledSample::is_cut)});
+    std::ranges::move(own, std::back_inserter(samples));
     label_counts.push_back(pools() ? 1 : std::ssize(texts));
   }
   std::vector<at::Tensor> logits = {at::empty({0, classes_.size()})};
@@ -218,7 +221,9 @@ std::vector<at::Tensor> LabelledTask::logits_of(std::span<const std::vector<std:
     sequences.write(shape, pools(), inputs);
     logits.push_back(labelled_logits(batch, model.run(shape, inputs, {}, std::nullopt, nullptr)));
   }
-  return at::cat(logits).split_with_sizes(label_counts);
+  const std::vector<at::Tensor> of_examples = at::cat(logits).split_with_sizes(label_counts);
+  for (std::size_t i = 0; i < results.size(); ++i) results[i].logits = of_examples[i];
+  return results;
 }
 
 }  // namespace dstrain::tasks

@@ -76,10 +76,13 @@ class LabelledTask : public Task {
     return parts_.contains(split) ? &parts_.at(split) : nullptr;
   }
 
-  /// For each of the `examples`, as `LabelledExample::texts`, the [labels, classes] logits. Throws InputError
-  /// if the classes are unknown.
-  [[nodiscard]] std::vector<at::Tensor> logits_of(std::span<const std::vector<std::string>> examples,
-                                                  const Query& query, Predictor& model) const;
+  struct ExampleLogits {
+    at::Tensor logits;  ///< [labels, classes].
+    bool is_cut = false;
+  };
+  /// For each of the `examples`, as `LabelledExample::texts`. Throws InputError if the classes are unknown.
+  [[nodiscard]] std::vector<ExampleLogits> logits_of(std::span<const std::vector<std::string>> examples,
+                                                     const Query& query, Predictor& model) const;
 
  private:
   void choose_examples(Split split, const config::Data& options);

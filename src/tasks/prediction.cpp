@@ -90,4 +90,8 @@ nlohmann::ordered_json json_of(const std::vector<Candidate>& candidates) {
   return list;
 }
 
+std::string dump(const nlohmann::ordered_json& value) {
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 }  // namespace dstrain::tasks

@@ -41,6 +41,9 @@ class Predictor {
   virtual at::Tensor run(const params::BatchShape& shape, std::span<const std::int32_t> inputs,
                          const at::Tensor& data, std::optional<std::int64_t> position,
                          params::KeyValueCache* key_values) = 0;
+  /// [rows, padded vocabulary]: the logits at each of `rows`.
+  virtual at::Tensor token_logits(const params::BatchShape& shape, std::span<const std::int32_t> inputs,
+                                  std::span<const std::int32_t> rows) = 0;
   /// What to round a count of rows up to, so that a GPU's libraries meet few shapes.
   virtual std::int64_t row_multiple() = 0;
 };
@@ -55,6 +58,7 @@ struct Prediction {
   std::string text;                                ///< What is printed: an answer, a whole text or a label.
   std::vector<std::vector<Candidate>> candidates;  ///< What --top lists, each list with the likeliest first.
   nlohmann::ordered_json json;                     ///< What --json prints.
+  bool is_truncated = false;                       ///< Whether the model saw only a part of the input.
 };
 
 /// `Predictor::run` on one sequence, in a shape that suits the task's `batching`.
@@ -80,5 +84,7 @@ std::vector<Candidate> likeliest(const at::Tensor& logits, std::int64_t top,
                                  const std::function<std::string(std::int32_t)>& name_of);
 
 nlohmann::ordered_json json_of(const std::vector<Candidate>& candidates);
+/// As one line of valid UTF-8, though a token may end in the middle of a character.
+std::string dump(const nlohmann::ordered_json& value);
 
 }  // namespace dstrain::tasks

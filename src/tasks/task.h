@@ -135,6 +135,7 @@ struct QueryFlag {
   double min = 0;  ///< Of a number.
   double max = 0;
   std::string alias;
+  bool is_setting = false;  ///< Whether it says how to answer, and so applies to every row of --input.
 };
 
 /// All that the rest of dstrain knows of the task in one folder.

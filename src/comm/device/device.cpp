@@ -15,6 +15,7 @@
 #include "comm/collective_log.h"
 #include "comm/device/backends.h"
 #include "comm/device/memory.h"
+#include "comm/device/own_device.h"
 #include "comm/tensors.h"
 
 namespace dstrain::comm {
@@ -94,8 +95,10 @@ std::vector<std::string> library_versions() {
   return lines;
 }
 
-std::unique_ptr<Device> open_device(const World& world, const config::Config& config) {
-  const config::Train::Device wanted = config.train.device;
+namespace {
+
+/// The index of this rank's GPU. None for the CPU.
+std::optional<int> agree_on_gpus(const World& world, config::Train::Device wanted) {
   const std::vector<std::string> hosts = world.all_gather(world.host());
   const auto local_rank =
       static_cast<int>(std::count(hosts.begin(), hosts.begin() + world.rank(), world.host()));
@@ -116,6 +119,21 @@ std::unique_ptr<Device> open_device(const World& world, const config::Config& co
   if (!gpu && wanted == config::Train::Device::kAuto) {
     log::warn("running on the CPU: {}. Set train.device to \"cpu\" if that is what you want", gpus.problem);
   }
+  return gpu;
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_own_device(const World& ranks, const World& alone,
+                                        const config::Config& config) {
+  const std::optional<int> gpu = agree_on_gpus(ranks, config.train.device);
+  std::unique_ptr<Device> device = gpu ? open_gpu(alone, config, *gpu) : open_cpu(alone, config);
+  set_thread_count(ranks);
+  return device;
+}
+
+std::unique_ptr<Device> open_device(const World& world, const config::Config& config) {
+  const std::optional<int> gpu = agree_on_gpus(world, config.train.device);
   world.note_step(0);
   world.limit_waits(config.train.timeout_s);
   std::unique_ptr<Device> device = gpu ? open_gpu(world, config, *gpu) : open_cpu(world, config);

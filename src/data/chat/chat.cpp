@@ -113,17 +113,22 @@ Value message_of(std::string_view role, const Value& content) {
                         {jinja::text_value("content"), content}};
 }
 
-[[noreturn]] void refuse_fields(const jinja::Entries& fields, const ChatColumns& columns) {
+[[noreturn]] void refuse_fields(const jinja::Entries& fields, const ChatColumns& columns, bool has_answer) {
   const auto name = [](const Column& column) { return json_quote(column.names().front()); };
+  const std::string present = fields.empty() ? "" : ". Its columns are " + list_columns(fields);
+  if (!has_answer) {
+    throw InputError(
+        "the row has neither {} nor {}{}; name its column in data.columns.messages or data.columns.prompt",
+        name(columns.messages), name(columns.prompt), present);
+  }
   throw InputError(
       "the row has neither {} nor both {} and {}{}; name its columns in data.columns.messages, or in "
       "data.columns.prompt and data.columns.completion",
-      name(columns.messages), name(columns.prompt), name(columns.completion),
-      fields.empty() ? "" : ". Its columns are " + list_columns(fields));
+      name(columns.messages), name(columns.prompt), name(columns.completion), present);
 }
 
 /// A form of record whose field the user has named is the only one that is looked for.
-jinja::Items messages_in(const jinja::Entries& fields, const ChatColumns& columns) {
+jinja::Items messages_in(const jinja::Entries& fields, const ChatColumns& columns, bool has_answer) {
   const bool names_whole = !columns.messages.given.empty();
   const bool names_pair = !columns.prompt.given.empty() || !columns.completion.given.empty();
   const Value* whole = find_field(fields, columns.messages.names());
@@ -134,11 +139,12 @@ jinja::Items messages_in(const jinja::Entries& fields, const ChatColumns& column
     return list.list()->items;
   }
   const Value* prompt = find_field(fields, columns.prompt.names());
-  const Value* completion = find_field(fields, columns.completion.names());
-  if (prompt == nullptr || completion == nullptr || (!names_pair && names_whole))
-    refuse_fields(fields, columns);
+  const Value* completion = has_answer ? find_field(fields, columns.completion.names()) : nullptr;
+  if (prompt == nullptr || (has_answer && completion == nullptr) || (!names_pair && names_whole))
+    refuse_fields(fields, columns, has_answer);
   jinja::Items messages;
   for (const auto& [role, field] : {std::pair("user", prompt), std::pair("assistant", completion)}) {
+    if (field == nullptr) continue;
     const jinja::Items part =
         field->list() != nullptr ? field->list()->items : jinja::Items{message_of(role, *field)};
     messages.insert(messages.end(), part.begin(), part.end());
@@ -150,6 +156,30 @@ bool starts_with_system(const jinja::Items& messages) {
   if (messages.empty() || messages.front().dict() == nullptr) return false;
   const Value* role = find_field(messages.front().dict()->entries, {"role", "from"});
   return role != nullptr && role->text() != nullptr && plain_name(role->text()->bytes()) == "system";
+}
+
+Chat chat_in(const jinja::Entries& fields, const jinja::Items& messages, std::string_view usual_system) {
+  if (messages.size() > Chat::kMaxMessages)
+    throw InputError("the chat has more than the limit of {} messages; split it",
+                     format_count(Chat::kMaxMessages));
+  Chat chat;
+  const Value* system = find_field(fields, {"system"});
+  const bool has_system = system != nullptr && system->text() != nullptr && system->is_true();
+  if ((has_system || !usual_system.empty()) && !starts_with_system(messages))
+    chat.add("system", has_system ? system->text()->bytes() : usual_system);
+  for (std::size_t index = 0; index < messages.size(); ++index) {
+    try {
+      add_message(chat, messages[index]);
+    } catch (const InputError& error) {
+      throw InputError("message {} {}", index + 1, error.what());
+    }
+  }
+  if (const Value* tools = find_field(fields, {"tools"}); tools != nullptr && tools->is_true()) {
+    chat.tools = unpacked(*tools);
+    if (chat.tools.list() == nullptr)
+      throw InputError(R"("tools" is {}; make it a list of JSON schemas)", chat.tools.describe());
+  }
+  return chat;
 }
 
 }  // namespace
@@ -173,29 +203,24 @@ std::string_view Chat::opening() const {
 
 Chat chat_of(const Value& record, const ChatColumns& columns) {
   const jinja::Entries& fields = record.dict()->entries;
-  const jinja::Items messages = messages_in(fields, columns);
-  if (messages.size() > Chat::kMaxMessages)
-    throw InputError("the chat has more than the limit of {} messages; split it",
-                     format_count(Chat::kMaxMessages));
-  Chat chat;
-  const Value* system = find_field(fields, {"system"});
-  if (system != nullptr && system->text() != nullptr && system->is_true() && !starts_with_system(messages))
-    chat.add("system", system->text()->bytes());
-  for (std::size_t index = 0; index < messages.size(); ++index) {
-    try {
-      add_message(chat, messages[index]);
-    } catch (const InputError& error) {
-      throw InputError("message {} {}", index + 1, error.what());
-    }
-  }
+  Chat chat = chat_in(fields, messages_in(fields, columns, /*has_answer=*/true), "");
   if (std::ranges::none_of(chat.messages, &Chat::Message::is_trained))
     throw InputError(
         "the chat has no assistant turn to learn from; add the assistant's answer, or remove the chat");
-  if (const Value* tools = find_field(fields, {"tools"}); tools != nullptr && tools->is_true()) {
-    chat.tools = unpacked(*tools);
-    if (chat.tools.list() == nullptr)
-      throw InputError(R"("tools" is {}; make it a list of JSON schemas)", chat.tools.describe());
-  }
+  return chat;
+}
+
+Chat chat_to_answer(const Value& record, const ChatColumns& columns, std::string_view system) {
+  const jinja::Entries& fields = record.dict()->entries;
+  Chat chat = chat_in(fields, messages_in(fields, columns, /*has_answer=*/false), system);
+  const auto is_from = [](std::string_view role) {
+    return [role](const Chat::Message& message) {
+      return jinja::find_entry(message.fields.dict()->entries, "role")->text()->bytes() == role;
+    };
+  };
+  if (!chat.messages.empty() && is_from("assistant")(chat.messages.back())) chat.messages.pop_back();
+  if (std::ranges::all_of(chat.messages, is_from("system")))
+    throw InputError("the chat has no message to answer; add the user's");
   return chat;
 }
 

@@ -30,4 +30,8 @@ struct Chat {
 /// if it is neither or has no assistant turn.
 Chat chat_of(const jinja::Value& record, const ChatColumns& columns);
 
+/// The same without the assistant's last answer, which the record need not have. `system` is the system
+/// message if the record has none.
+Chat chat_to_answer(const jinja::Value& record, const ChatColumns& columns, std::string_view system);
+
 }  // namespace dstrain::data

@@ -15,9 +15,11 @@ constexpr std::string_view kShape =
     R"(a SQuAD file is one object, {"data": [{"paragraphs": [{"context": "...", "qas": [{"id": "...", )"
     R"("question": "...", "answers": [{"text": "...", "answer_start": 0}]}]}]}]})";
 
-GivenQuestion read_question(const JsonNode& node, Split split) {
-  GivenQuestion question{
-      .id = node.at("id").name(), .text = node.at("question").text(), .place = node.place()};
+GivenQuestion read_question(const JsonNode& node, std::optional<Split> split) {
+  GivenQuestion question{.id = split || node.find("id") ? node.at("id").name() : "",
+                         .text = node.at("question").text(),
+                         .place = node.place()};
+  if (!split) return question;
   if (const std::optional<JsonNode> flag = node.find("is_impossible"))
     question.is_impossible = flag->boolean();
   const bool has_none = question.is_impossible == true;
@@ -35,7 +37,7 @@ GivenQuestion read_question(const JsonNode& node, Split split) {
 
 }  // namespace
 
-void read_articles(SquadFile file, Split split, GivenQuestions& given) {
+void read_articles(SquadFile file, std::optional<Split> split, GivenQuestions& given) {
   const std::string source = file.path.string();
   const JsonNode root =
       JsonNode::parse(decode_text(std::move(file.bytes), source), source, std::string(kShape));

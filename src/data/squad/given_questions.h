@@ -32,8 +32,9 @@ struct GivenQuestions {
   std::vector<GivenQuestion> questions;
 };
 
-/// Adds the questions of SQuAD's own JSON: articles of paragraphs.
-void read_articles(SquadFile file, Split split, GivenQuestions& given);
+/// Adds the questions of SQuAD's own JSON: articles of paragraphs. Without a `split` they are only to be
+/// answered, and need neither answers nor ids.
+void read_articles(SquadFile file, std::optional<Split> split, GivenQuestions& given);
 
 /// Whether `file` is a table with a question in each row, as on the hub. A .json file may be either.
 bool has_question_rows(const SquadFile& file, const SquadColumns& columns);

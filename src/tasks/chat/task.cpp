@@ -112,7 +112,24 @@ class Chats final : public Task {
     return score_losses(records);
   }
 
-  [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override;
+  [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {
+    data::Chat chat;
+    if (query.flags.contains("--system")) chat.add("system", query.text("--system"));
+    chat.add("user", query.text("--text"));
+    return answer(prompt_of(chat), /*row=*/0, query, model);
+  }
+
+  [[nodiscard]] InputFormat input_format() const override {
+    InputFormat format{.is_batched = false};
+    for (const data::Column& column : {options_.columns.prompt, options_.columns.messages})
+      format.columns.push_back({column.key, column.given, /*required=*/false, InputColumn::Content::kAny});
+    return format;
+  }
+
+  [[nodiscard]] std::vector<Prediction> predict_rows(std::span<const InputRow> rows, const Query& query,
+                                                     Predictor& model) const override {
+    return {answer(prompt_of(rows.front(), query), rows.front().number, query, model)};
+  }
 
   [[nodiscard]] std::vector<std::int32_t> markup_tokens() const override {
     std::set<std::int32_t> special;
@@ -135,6 +152,21 @@ class Chats final : public Task {
   }
 
  private:
+  [[nodiscard]] tokenizer::Ids prompt_of(const data::Chat& chat) const {
+    tokenizer::Ids prompt =
+        tokenizer_.ids_of(template_.render(chat, chat.messages.size(), /*prompts=*/true).bytes());
+    if (prompt.empty()) throw InputError("the chat template makes an empty text of the messages");
+    return prompt;
+  }
+  [[nodiscard]] tokenizer::Ids prompt_of(const InputRow& row, const Query& query) const try {
+    const std::string system = query.flags.contains("--system") ? query.text("--system") : "";
+    return prompt_of(data::chat_to_answer(row.cells, options_.columns, system));
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", row.place, error.what());
+  }
+  [[nodiscard]] Prediction answer(const tokenizer::Ids& prompt, std::int64_t row, const Query& query,
+                                  Predictor& model) const;
+
   tokenizer::Tokenizer tokenizer_;
   data::ChatOptions options_;
   data::ChatTemplate template_;
@@ -143,14 +175,8 @@ class Chats final : public Task {
 };
 
 // The end of a turn is looked for as text, since it may be several ordinary tokens.
-Prediction Chats::predict(const Query& query, Predictor& model) const {
-  data::Chat chat;
-  if (query.flags.contains("--system")) chat.add("system", query.text("--system"));
-  chat.add("user", query.text("--text"));
-  const tokenizer::Ids prompt =
-      tokenizer_.ids_of(template_.render(chat, chat.messages.size(), /*prompts=*/true).bytes());
-  if (prompt.empty()) query.refuse();
-
+Prediction Chats::answer(const tokenizer::Ids& prompt, std::int64_t row, const Query& query,
+                         Predictor& model) const {
   const std::string ending = data::end_of_turn(template_, tokenizer_);
   tokenizer::Ids said;
   std::string text;
@@ -162,9 +188,9 @@ Prediction Chats::predict(const Query& query, Predictor& model) const {
     text = longer.substr(0, end);
     return end != std::string::npos;
   };
-  const Continuation answer =
-      generate(prompt, {.seed = seed_, .usual_count = 256, .ends_at = ends_at}, query, *this, model);
-  return answer.with_text(text);
+  const Continuation more = generate(
+      prompt, {.seed = seed_, .row = row, .usual_count = 256, .ends_at = ends_at}, query, *this, model);
+  return more.with_text(text);
 }
 
 std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& request) {
@@ -174,12 +200,16 @@ std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& requ
 }  // namespace
 
 extern TaskKind kind() {
-  return {
-      .schema = schema(),
-      .open = open,
-      .format = &data::kTableFormat,
-      .flags = {kTextFlag, {"--system", "The system message of a chat"}, kMaxNewTokensFlag, kTemperatureFlag},
-      .usage = "chats. Give it the user's message as --text"};
+  return {.schema = schema(),
+          .open = open,
+          .format = &data::kTableFormat,
+          .flags = {kTextFlag,
+                    {.name = "--system", .help = "The system message of a chat", .is_setting = true},
+                    kMaxNewTokensFlag,
+                    kTemperatureFlag,
+                    kTopPFlag,
+                    kSeedFlag},
+          .usage = "chats. Give it the user's message as --text"};
 }
 
 }  // namespace dstrain::tasks::chat

@@ -24,15 +24,27 @@ class NextToken final : public CorpusTask {
       : CorpusTask(tokenizer, data::decoder_documents(tokenizer),
                    {.width = config.data.options.as<Options>().max_length, .fewest = 2},
                    config.data.options.as<Options>().text, config, request),
-        seed_(config.train.seed) {}
+        seed_(config.train.seed),
+        text_(config.data.options.as<Options>().text) {}
 
   [[nodiscard]] Batching batching() const override { return {.length = window_width()}; }
   [[nodiscard]] std::int32_t token_count(Split split, std::int64_t index) const override {
     return window_size(split, index);
   }
-  [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override;
+  [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {
+    return continued(query.text("--text"), /*row=*/0, query, model);
+  }
+  [[nodiscard]] InputFormat input_format() const override {
+    return {.columns = {{text_.key, text_.given}}, .is_batched = false};
+  }
+  [[nodiscard]] std::vector<Prediction> predict_rows(std::span<const InputRow> rows, const Query& query,
+                                                     Predictor& model) const override {
+    return {continued(rows.front().text(text_.key), rows.front().number, query, model)};
+  }
 
  private:
+  [[nodiscard]] Prediction continued(std::string text, std::int64_t row, const Query& query,
+                                     Predictor& model) const;
   [[nodiscard]] TokenExample example(Split split, std::int64_t index, std::int64_t /*step*/) const override {
     const Tokens ids = window(split, index);
     return {ids, {ids.begin() + 1, ids.end()}};
@@ -42,18 +54,19 @@ class NextToken final : public CorpusTask {
   }
 
   std::uint64_t seed_;
+  data::Column text_;
 };
 
 // The end of a document ends the text.
-Prediction NextToken::predict(const Query& query, Predictor& model) const {
+Prediction NextToken::continued(std::string text, std::int64_t row, const Query& query,
+                                Predictor& model) const {
   const std::int32_t end_of_text = data::end_of_text_id(*tokenizer());
-  std::string text = query.text("--text");
   Tokens ids = tokenizer()->single_template().before;
   std::ranges::copy(tokenizer()->ids_of(text), std::back_inserter(ids));
   if (ids.empty()) ids.push_back(end_of_text);
   const auto ends_at = [&](std::int32_t id) { return id == end_of_text; };
   const Continuation more =
-      generate(ids, {.seed = seed_, .usual_count = 40, .ends_at = ends_at}, query, *this, model);
+      generate(ids, {.seed = seed_, .row = row, .usual_count = 40, .ends_at = ends_at}, query, *this, model);
   // The first token of a text may stand for less than it does later: Llama's loses its space.
   if (text.empty()) return more.with_text(tokenizer()->decode(more.added));
   for (const std::int32_t id : more.added) text += tokenizer()->text_of(id);
@@ -81,7 +94,7 @@ extern TaskKind kind() {
   return {.schema = {"lm", models::heads::kNextToken, /*reads_text=*/true, declare, read},
           .open = open,
           .format = &data::kCorpusFormat,
-          .flags = {kTextFlag, kMaxNewTokensFlag, kTemperatureFlag},
+          .flags = {kTextFlag, kMaxNewTokensFlag, kTemperatureFlag, kTopPFlag, kSeedFlag},
           .usage = "continues texts. Give it --text"};
 }
 

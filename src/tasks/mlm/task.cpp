@@ -7,7 +7,7 @@
 #include "tasks/columns.h"
 #include "tasks/corpus_task.h"
 #include "tasks/max_length.h"
-#include "tasks/prediction.h"
+#include "tasks/mlm/fill.h"
 
 namespace dstrain::tasks::mlm {
 namespace {
@@ -58,7 +58,8 @@ class MaskedTokens final : public CorpusTask {
         frame_(data::encoder_sample(tokenizer)),
         masker_(std::move(masker)),
         probability_(config.data.options.as<Options>().mask_probability),
-        seed_(config.train.seed) {}
+        seed_(config.train.seed),
+        text_(config.data.options.as<Options>().text) {}
 
   [[nodiscard]] std::uint64_t fingerprint(Split split) const override {
     if (sample_count(split) == 0) return 0;
@@ -70,7 +71,15 @@ class MaskedTokens final : public CorpusTask {
   [[nodiscard]] std::int32_t token_count(Split split, std::int64_t index) const override {
     return window_size(split, index) + frame_.size();
   }
-  [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override;
+  [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {
+    const InputRow row{.place = "--text", .fields = {{text_.key, query.text("--text")}}};
+    return predict_rows({&row, 1}, query, model).front();
+  }
+  [[nodiscard]] InputFormat input_format() const override { return {.columns = {{text_.key, text_.given}}}; }
+  [[nodiscard]] std::vector<Prediction> predict_rows(std::span<const InputRow> rows, const Query& query,
+                                                     Predictor& model) const override {
+    return fill_masks(rows, query, model, *this, frame_);
+  }
 
  private:
   [[nodiscard]] Tokens framed(Tokens ids) const {
@@ -93,41 +102,8 @@ class MaskedTokens final : public CorpusTask {
   data::Masker masker_;
   double probability_;
   std::uint64_t seed_;
+  data::Column text_;
 };
-
-// Each mask sees the window of tokens around it, with the other masks unfilled.
-Prediction MaskedTokens::predict(const Query& query, Predictor& model) const {
-  const std::string text = query.text("--text");
-  const std::vector<tokenizer::Token> tokens = tokenizer()->encode(text);
-  const std::int64_t width = std::min(std::ssize(tokens), window_width());
-  const std::int32_t mask = tokenizer()->id_of(tokenizer::Role::kMask).value();
-  Prediction prediction{.json = {{"text", ""}}};
-  std::size_t copied = 0;
-  for (std::int64_t place = 0; place < std::ssize(tokens); ++place) {
-    if (tokens[place].id != mask) continue;
-    const std::int64_t first = std::clamp<std::int64_t>(place - width / 2, 0, std::ssize(tokens) - width);
-    Tokens ids(width);
-    std::ranges::transform(std::span(tokens).subspan(first, width), ids.begin(), &tokenizer::Token::id);
-    const std::vector<Candidate>& candidates = prediction.candidates.emplace_back(
-        likeliest(logits_at(model, *this, framed(ids), std::ssize(frame_.before) + place - first), query.top,
-                  [&](std::int32_t id) { return std::string(tokenizer()->token_of(id)); }));
-    prediction.json["masks"].push_back(json_of(candidates));
-    // The mask token may have taken the space before it.
-    const std::size_t begin = text.find_first_not_of(" \t\r\n", tokens[place].begin);
-    prediction.text += text.substr(copied, begin - copied);
-    const std::string word = tokenizer()->text_of(static_cast<std::int32_t>(candidates.front().id));
-    if (!word.starts_with(' '))
-      prediction.text.erase(prediction.text.find_last_not_of(' ') + 1);  // It continues a word.
-    prediction.text += word.substr(word.starts_with(' ') ? 1 : 0);
-    copied = tokens[place].end;
-  }
-  if (prediction.candidates.empty())
-    throw InputError("this model fills in masked words, and --text has none. Write {} for each",
-                     tokenizer()->token_of(mask));
-  prediction.text += text.substr(copied);
-  prediction.json["text"] = prediction.text;
-  return prediction;
-}
 
 std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& request) {
   const data::Tokenizer tokenizer =

@@ -12,4 +12,9 @@ inline constexpr const char* kMayAbstain = "may_abstain";
 /// begin at one place. Where the model may abstain and finds no answer likelier, the text is empty.
 Prediction answer(const Query& query, Predictor& model, const Task& task, const data::WindowOptions& options);
 
+/// A table of questions and contexts, or SQuAD's own JSON.
+InputFormat question_format(const data::SquadColumns& columns);
+std::vector<Prediction> answer_rows(std::span<const InputRow> rows, const Query& query, Predictor& model,
+                                    const Task& task, const data::WindowOptions& options);
+
 }  // namespace dstrain::tasks::squad

@@ -115,6 +115,13 @@ class Squad final : public Task {
   [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {
     return answer(query, model, *this, windows_);
   }
+  [[nodiscard]] InputFormat input_format() const override {
+    return question_format(options_.options.as<data::SquadOptions>().columns);
+  }
+  [[nodiscard]] std::vector<Prediction> predict_rows(std::span<const InputRow> rows, const Query& query,
+                                                     Predictor& model) const override {
+    return answer_rows(rows, query, model, *this, windows_);
+  }
 
   [[nodiscard]] models::HubConfig::Values training_facts() const override {
     if (!train_ || !train_->is_version_2()) return {};

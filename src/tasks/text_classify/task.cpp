@@ -84,8 +84,8 @@ class TextClasses final : public LabelledTask {
       examples.push_back({row.text("text"), reads_pairs(query) == false ? "" : row.text("text_pair")});
     }
     std::vector<Prediction> predictions;
-    for (const at::Tensor& logits : logits_of(examples, query, model))
-      predictions.push_back(class_prediction(logits[0], classes(), query.top));
+    for (const auto& [logits, is_cut] : logits_of(examples, query, model))
+      predictions.emplace_back(class_prediction(logits[0], classes(), query.top)).is_truncated = is_cut;
     return predictions;
   }
 

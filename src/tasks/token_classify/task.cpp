@@ -85,7 +85,7 @@ class TokenClasses final : public LabelledTask {
       return true;
     };
     return {{{"text", options_.text.given, /*required=*/false},
-             {"tokens", options_.columns.tokens.given, /*required=*/false}},
+             {"tokens", options_.columns.tokens.given, /*required=*/false, InputColumn::Content::kList}},
             read_conll};
   }
 
@@ -95,8 +95,10 @@ class TokenClasses final : public LabelledTask {
     std::vector<std::vector<std::string>> words;
     for (const InputRow& row : rows) words.push_back(sentences.emplace_back(sentence_of(row)).words);
     std::vector<Prediction> predictions;
-    for (const at::Tensor& logits : logits_of(words, query, model))
+    for (const auto& [logits, is_cut] : logits_of(words, query, model)) {
       predictions.push_back(sentences[predictions.size()].tagged(logits, classes(), query.top));
+      predictions.back().is_truncated = is_cut;
+    }
     return predictions;
   }
 
