@@ -39,6 +39,7 @@ MODELS: dict[str, Settings] = {
     | {"model.name": "llama-tiny", "model.type": "qwen3", "model.kv_heads": 1, "model.head_dim": 32},
     # Few steps, of which the last is short, because runs drift apart once their ReLUs differ.
     "resnet": SMALL | {"model.name": "resnet20", "data.max_examples": 60, "train.max_steps": 3},
+    "imagenet": SMALL | {"model.name": "resnet-tiny", "data.max_examples": 60, "train.max_steps": 3},
 }
 
 ON_CPU: Settings = {"train.device": "cpu", "debug.mimic_gpu": False}
@@ -131,7 +132,7 @@ def against_one_rank(
 ) -> Comparison:
     """Capacity, the balance loss and BatchNorm see one micro-batch, so there the lone rank's are as large."""
     alone = settings.copy()
-    if name.startswith(("moe/", "resnet/")):
+    if name.startswith(("moe/", "resnet/", "imagenet/")):
         alone["gradient_accumulation_steps"] = ranks * layout["gradient_accumulation_steps"]
     return Comparison(name, settings | layout, alone, tolerance, (ranks, 1))
 
@@ -190,6 +191,10 @@ COMPARISONS = [
     against_cpu("resnet/cpu/fp16", FP16 | {"model.name": "resnet18"}, FP16_RELUS),
     against_eager("resnet/eager", FP16 | REPEATABLE),
     against_one_rank("resnet/ranks", FP32, 2, split(1, 1), FP32_RELUS),
+    against_cpu("imagenet/cpu/fp32", FP32, FP32_RELUS),
+    against_cpu("imagenet/cpu/fp16", FP16, FP16_RELUS),
+    against_eager("imagenet/eager", FP16 | REPEATABLE),
+    against_one_rank("imagenet/ranks", FP32, 2, split(3, 2), FP32_RELUS),
 ]
 
 STAGE_3 = [

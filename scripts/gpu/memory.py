@@ -28,6 +28,7 @@ FAMILIES = {
     "moe": ("moe-gpt", 8, "moe-gpt-tiny"),
     "llama": ("qwen3-0.6b", 4, "llama-tiny"),
     "resnet": ("resnet18", 1024, "resnet20"),
+    "imagenet": ("resnet", 128, "resnet-tiny"),
 }
 OFFLOADING: Settings = {"zero_optimization.stage": 2, "zero_optimization.offload_optimizer.device": "cpu"}
 LAYOUTS: dict[str, Settings] = {

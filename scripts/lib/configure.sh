@@ -7,7 +7,7 @@ source "$REPO/scripts/lib/install.sh"
 BUILD_PACKAGES=(
   g++:g++ cmake:cmake ninja-build:ninja ccache:ccache openmpi-bin:mpirun curl:curl unzip:unzip ca-certificates
   libopenmpi-dev zlib1g-dev nlohmann-json3-dev libcli11-dev libutf8proc-dev libxxhash-dev libfmt-dev doctest-dev
-  libstb-dev libexif-dev libpcre2-dev libcsv-dev
+  libjpeg-dev libpng-dev libwebp-dev libstb-dev libexif-dev libpcre2-dev libcsv-dev
 )
 
 # Whether a folder holds LibTorch 2.10 or later.

@@ -109,7 +109,7 @@ download_from_hub() {
   $configured || [[ $kind == tokenizer ]] || refuse "$endpoint has no model $model with a config.json; check the name"
   lock_folder "${plain_folder:-$repository}"
   if $configured; then store config.json; fi
-  for file in "${TOKENIZER_FILES[@]}"; do
+  for file in "${TOKENIZER_FILES[@]}" preprocessor_config.json; do
     if look_up "$file"; then store "$file"; fi
   done
   if [[ $kind == model ]]; then

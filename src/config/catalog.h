@@ -64,7 +64,7 @@ struct Score {
 struct TaskSchema {
   std::string name;         ///< The value of model.task.
   std::string head;         ///< It runs on every model that has a recipe for this head.
-  bool reads_text = false;  ///< Whether data.tokenizer and the keys of the cache apply.
+  bool reads_text = false;  ///< Whether data.tokenizer applies.
   /// Adds its keys under `data`. Tasks may share keys. Those of other tasks have no effect.
   void (*declare)(KeyTable& keys) = nullptr;
   /// Decides those keys, and returns `Data::options`.

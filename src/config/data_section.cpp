@@ -83,9 +83,7 @@ Data read_data(Values& values, const Model& model, const TaskSchema* task, bool 
   data.max_examples = values.take("data.max_examples").whole;
   if (task == nullptr) return data;
   if (task->read != nullptr) data.options = task->read(values, model);
-  if (!task->reads_text) return data;
-
-  data.tokenizer = read_tokenizer(values, model, data, weights_have_tokenizer);
+  if (task->reads_text) data.tokenizer = read_tokenizer(values, model, data, weights_have_tokenizer);
   data.cache_dir =
       values.take_or("data.cache_dir", Node::of_text(user_cache_folder() / "dstrain/data"), "default").text;
   data.require_cache = values.take("data.require_cache").flag;

@@ -64,8 +64,8 @@ void add_job_keys(KeyTable& t, std::string_view default_model) {
   t.experiment("eval_fraction", fraction(), "0", "The share of data.train that is held out for evaluation, in place of data.eval").also_called("validation_split");
   t.experiment("tokenizer", text(), "", "A folder or a cached hub name with the vocabulary; else the weights'");
   t.experiment("max_examples", whole(1), "", "Cap on the training examples, and on the evaluation examples");
-  t.honoured("cache_dir", text(), "", "Where tokenised data is kept; else dstrain/data under XDG_CACHE_HOME or ~/.cache");
-  t.honoured("require_cache", flag(), "false", "Fail instead of tokenising when the cache is missing or stale");
+  t.honoured("cache_dir", text(), "", "Where tokenised data and decoded images are kept; else dstrain/data under XDG_CACHE_HOME or ~/.cache");
+  t.honoured("require_cache", flag(), "false", "Fail instead of building the cache when it is missing or stale");
   t.honoured("dtype", dtype(), "", "States the precision of the inputs; it must agree with the config's");
 
   t.section("train");

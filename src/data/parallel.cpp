@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <exception>
 #include <thread>
 
@@ -13,9 +14,11 @@ int usable_core_count() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
-void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work) {
+void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work, std::size_t grain) {
+  const auto threads =
+      static_cast<int>(std::clamp<std::size_t>((count + grain - 1) / grain, 1, usable_core_count()));
   std::exception_ptr failure;  // An exception may not leave an OpenMP region.
-#pragma omp parallel for schedule(dynamic, 64) num_threads(usable_core_count()) if (count > 64)
+#pragma omp parallel for schedule(dynamic, grain) num_threads(threads)
   for (std::size_t index = 0; index < count; ++index) {
     try {
       work(index);

@@ -28,6 +28,7 @@ std::optional<std::string> open_choice_of_weights(const config::Settings& settin
 }
 
 void Job::build_model() {
+  inputs_.images = task_->image_input();
   model_ = family_of(config().model).build(config().model, inputs_);
   model_.hub_config.classes = inputs_.classes;
   try {

@@ -84,7 +84,12 @@ std::optional<fs::path> Sources::adapter(const config::Config& config) const {
 
 std::optional<fs::path> Sources::weights_config(const config::Config& config) const {
   const std::optional<std::string>& pretrained = config.model.pretrained;
+  // Weights with no tokenizer say how their inputs are to be prepared.
+  const bool shape_inputs = !task_of(config.model).schema.reads_text && config.model.needs_weights_config;
+  if (const std::optional<fs::path>& start = config.train.init_from; shape_inputs && start)
+    return checkpoint::newest_checkpoint_in(*start).value_or(*start);
   if (pretrained && fs::is_directory(*pretrained)) return *pretrained;
+  if (pretrained && shape_inputs) return locate(*pretrained, Content::kWeights, config);
   if (!pretrained || pretrained != config.data.tokenizer) return std::nullopt;
   return locate(*pretrained, Content::kTokenizer, config);
 }

@@ -1,5 +1,5 @@
 set(kernel_sources add_norm.cpp attention.cpp bias_gelu.cpp column_sums.cpp cross_entropy.cpp embedding.cpp flat.cpp rope.cpp routing.cpp rows.cpp span_head.cpp swiglu.cpp
-                   batch_norm.cpp cached_attention.cpp bias.cpp diloco.cpp filters.cpp gate.cpp images.cpp lora.cpp one_bit.cpp signs.cpp step_state.cpp update.cpp)
+                   batch_norm.cpp cached_attention.cpp bias.cpp diloco.cpp filters.cpp gate.cpp images.cpp lora.cpp max_pool.cpp one_bit.cpp signs.cpp step_state.cpp update.cpp)
 list(TRANSFORM kernel_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(DSTRAIN_KERNEL_SOURCES ${kernel_sources} PARENT_SCOPE)
 

@@ -14,7 +14,7 @@ struct TransposeFilters {
     int inputs = 0;
     int taps = 0;  ///< 1 or 9.
   };
-  static constexpr int kMostEntries = 3;
+  static constexpr int kMostEntries = 4;
 
   DType dtype;  ///< Of each `from`.
   bool to_channels_last;

@@ -7,6 +7,8 @@
 
 namespace dstrain::models {
 
+struct ImageInput;
+
 /// What a model is built from, besides its section of the config.
 struct ModelInputs {
   std::int64_t vocabulary_size = 0;  ///< The tokenizer's tokens, or the classes.
@@ -16,7 +18,8 @@ struct ModelInputs {
   std::optional<HubConfig> pretrained;
   /// Whose tokenizer it is.
   enum class Source : std::uint8_t { kWeights, kInPlaceOfWeights, kElsewhere } tokenizer = Source::kElsewhere;
-  std::vector<std::string> classes;  ///< Empty unless the task classifies.
+  std::vector<std::string> classes;    ///< Empty unless the task classifies.
+  const ImageInput* images = nullptr;  ///< The task's, if its samples are images.
 
   /// Gives a config.json those of the `keys` that are in `token_ids`, unless the weights' own tokenizer has
   /// them there. It names the tokenizer's class if that is not the `usual_class` of its model type.

@@ -18,7 +18,8 @@ inline constexpr const char* kTokenClass = "token class";
 /// Takes an `ops::PooledBatch`. Outside training it returns [padded samples, padded classes] of logits.
 inline constexpr const char* kTextClass = "text class";
 
-/// Takes an `ops::ImageBatch`. Outside training it returns [images, padded classes] of logits.
+/// Takes an `ops::ImageBatch`. Outside training it returns [images, padded classes] of logits. The model's
+/// `options` are the `ImageInput` that it or its weights expect.
 inline constexpr const char* kImageClass = "image class";
 
 }  // namespace dstrain::models::heads

@@ -160,6 +160,7 @@ std::string HubConfig::Draft::text(const std::optional<HubConfig>& weights) cons
   document["dtype"] = "float32";
   if (document.contains("torch_dtype")) document["torch_dtype"] = "float32";
   for (const auto& [key, value] : values) document[key] = to_json(value);
+  for (const auto& [key, list] : lists) document[key] = list;
   for (const std::string& key : nulls) document[key] = nullptr;
   for (const auto& [name, members] : objects) {
     Json& object = document[name] = Json::object();

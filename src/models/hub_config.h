@@ -58,6 +58,7 @@ class HubConfig {
     std::vector<std::string> outdated;  ///< Keys of that file that are not true of this model.
     std::map<std::string, Values> objects;
     std::vector<std::string> nulls;
+    std::map<std::string, std::vector<std::int64_t>> lists;
     std::vector<std::string> classes;  ///< If there are any, they replace "id2label" and "label2id".
 
     /// Every other key of `weights` passes through unchanged.

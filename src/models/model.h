@@ -16,7 +16,8 @@ struct Model : nn::Network {
   /// The first part of every name but the task head's. Weights saved without a head lack it. May be
   /// empty.
   std::string base_prefix;
-  /// The other name of each tensor that Transformers ties to another. A file may hold either.
+  /// The other name of each tensor that Transformers ties to another, or that timm names otherwise. A file
+  /// may hold either.
   std::map<std::string, std::string> tied_names;
   HubConfig::Draft hub_config;
 

@@ -160,8 +160,11 @@ Value BatchNorm::operator()(const Value& x, const Value& shortcut, const BatchNo
     // Backward needs x, and of a shortcut with no norm only the ReLU's mask. If that shortcut was computed
     // last, x is already counted as kept.
     const std::int64_t mask = shortcut.trace == nullptr ? 0 : x.size.rows * x.size.width / kernels::kPack;
-    return trace->record(x.size,
-                         {.keeps_input = shortcut.order <= x.order, .frees_input = true, .keeps = mask});
+    // With a shortcut it ends the block, whose output and gradient are counted anyway, and works in place.
+    const std::int64_t backward = shortcut.trace == nullptr ? 0 : -trace->bytes(x.size);
+    return trace->record(
+        x.size,
+        {.keeps_input = shortcut.order <= x.order, .frees_input = true, .keeps = mask, .backward = backward});
   }
   const Operation operation(*this, x, shortcut.tensor, shortcut_norm);
   const auto forward = [&]() -> ops::Result {

@@ -19,7 +19,7 @@ struct ShortcutGradient {
 class BatchNorm {
  public:
   /// Every block that comes before one with an identity shortcut, and that block too, must end with a norm
-  /// that is given the network's `shortcut_gradient`.
+  /// or a pooling that is given the network's `shortcut_gradient`.
   BatchNorm(const Scope& scope, std::int64_t channels,
             std::shared_ptr<ShortcutGradient> shortcut_gradient = {});
 

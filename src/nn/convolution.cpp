@@ -1,16 +1,16 @@
 #include "nn/convolution.h"
 
 #include <cmath>
+#include <utility>
 
 #include "kernels/filters.h"
-#include "kernels/images.h"
+#include "kernels/max_pool.h"
 #include "ops/differentiable.h"
 #include "ops/images.h"
 
 namespace dstrain::nn {
 namespace {
 
-using kernels::GatherImages;
 using kernels::TransposeFilters;
 using ops::Result;
 using ops::Tensors;
@@ -58,15 +58,16 @@ class LibraryConvolution {
     return {x_grad, from_aten(filter_grad, filters_.scalar_type())};
   }
 
-  /// For 1 x 1 filters, whose share of x's gradient is a matrix product. The pixels that they read in one
-  /// column of all images are evenly spaced, so cuBLAS adds to them in place, with a matrix for each column.
+  /// For 1 x 1 filters, whose share of x's gradient is a matrix product. If the stride divides the side, the
+  /// pixels that they read in one column of all images are evenly spaced, so cuBLAS adds to them in place,
+  /// with a matrix for each column.
   void add_to_x_grad(const at::Tensor& x_grad, const at::Tensor& y_grad) const {
     const auto by_columns = [](const at::Tensor& maps) {
       return maps.permute({3, 0, 2, 1}).view({maps.size(3), -1, maps.size(1)});
     };
     const at::Tensor pixels = x_grad.slice(2, {}, {}, stride_[0]).slice(3, {}, {}, stride_[1]);
     const at::Tensor matrix = filters_.flatten(1);
-    if (x_grad.is_cuda()) {
+    if (x_grad.is_cuda() && x_grad.size(2) % stride_[0] == 0) {
       by_columns(pixels).baddbmm_(by_columns(y_grad), matrix.expand({y_grad.size(3), -1, -1}));
     } else {
       pixels.permute({0, 2, 3, 1}).add_(at::matmul(y_grad.permute({0, 2, 3, 1}), matrix));
@@ -113,8 +114,16 @@ Result padded_filters(params::Param* weight) {
           }};
 }
 
-Size strided(const Size& x, std::int64_t stride, std::int64_t channels) {
-  return {x.rows / (stride * stride), channels, x.real_rows / static_cast<double>(stride * stride)};
+/// The size of `images` square maps, of which `real_images` count.
+Size maps_of_side(std::int64_t images, double real_images, std::int64_t side, std::int64_t channels) {
+  return {images * side * side, channels, real_images * static_cast<double>(side * side)};
+}
+
+Size strided(const Value& x, std::int64_t stride, std::int64_t channels) {
+  const std::int64_t images = x.trace->conditions.shape.rows;
+  const std::int64_t pixels = x.size.rows / std::max<std::int64_t>(images, 1);
+  const std::int64_t side = kernels::divide_up(std::llround(std::sqrt(pixels)), stride);
+  return maps_of_side(images, x.trace->extent.tokens, side, channels);
 }
 
 bool convolves_natively(const Trace& trace) {
@@ -128,7 +137,7 @@ std::int64_t filter_bytes(const Trace& trace, const Convolution& layer) {
 
 /// Counts a convolution's FLOPs, and returns the size of its output.
 Size count_convolution(const Convolution& layer, const Value& x) {
-  const Size y = strided(x.size, layer.stride, layer.weight->tensors.front().shape[0]);
+  const Size y = strided(x, layer.stride, layer.weight->tensors.front().shape[0]);
   x.trace->count(*layer.weight, y.real_rows);
   return y;
 }
@@ -160,25 +169,30 @@ Convolution::Convolution(const Scope& scope, std::int64_t in, std::int64_t out, 
   weight = scope.add({{"weight", {out, in, side, side}, init, params::TensorSpec::Role::kMatrix}});
 }
 
-Value Convolution::on_images(const Value& placeholder) const {
-  constexpr std::int64_t kSide = GatherImages::kSide;
+Value Convolution::on_images(const Value& placeholder, const kernels::ImageTransform& transform) const {
+  const int side = transform.side;
   if (Trace* trace = placeholder.trace) {
-    const Size size{placeholder.size.rows * kSide * kSide, kernels::kPack,
-                    placeholder.size.real_rows * kSide * kSide};
+    // The stored images wait in the input buffer, whatever is recomputed.
+    const std::int64_t stored = placeholder.size.rows * transform.stored_bytes();
+    trace->footprint.kept += stored;
+    trace->footprint.recompute_cache += stored;
+    const Size size = maps_of_side(placeholder.size.rows, placeholder.size.real_rows, side, kernels::kPack);
     return trace_convolution(*this, trace->record(size, {}));
   }
   const params::Pass& pass = *placeholder.pass;
-  const at::Tensor images =
-      at::empty({pass.shape.rows, kSide, kSide, kernels::kPack}, weight->value.options());
-  // The moments are those of CIFAR-10's training set.
-  kernels::launch(stream_of(images), GatherImages{.images = pass.shape.rows,
-                                                  .data = data_of<std::uint8_t>(pass.data),
-                                                  .indices = ops::ImageBatch(pass).indices(),
-                                                  .mean = {0.4914F, 0.4822F, 0.4465F},
-                                                  .deviation = {0.2470F, 0.2435F, 0.2616F},
-                                                  .step = pass.training ? &pass.state->attempted : nullptr,
-                                                  .seed = pass.seed,
-                                                  .out = buffer_of(images)});
+  const ops::ImageBatch batch(pass);
+  const bool is_resident = pass.data.defined();
+  const at::Tensor images = at::empty({pass.shape.rows, side, side, kernels::kPack}, weight->value.options());
+  kernels::launch(
+      stream_of(images),
+      kernels::GatherImages{.images = pass.shape.rows,
+                            .data = is_resident ? data_of<std::uint8_t>(pass.data) : batch.pixels(),
+                            .is_whole_set = is_resident,
+                            .indices = batch.indices(),
+                            .transform = transform,
+                            .step = pass.training ? &pass.state->attempted : nullptr,
+                            .seed = pass.seed,
+                            .out = buffer_of(images)});
   const Filters filters{
       this, ops::differentiable({placeholder.tensor}, [&] { return padded_filters(weight); }).front()};
   return filters(placeholder.with(images));
@@ -260,8 +274,38 @@ Value subsample(const Value& x) {
     return x.with(
         at::constant_pad_nd(x.tensor.slice(1, {}, {}, 2).slice(2, {}, {}, 2), {zeros, zeros}).contiguous());
   }
-  return x.trace->record(strided(x.size, 2, 2 * x.size.width),
+  return x.trace->record(strided(x, 2, 2 * x.size.width),
                          {.keeps_input = true, .backward = x.trace->bytes(x.size)});
+}
+
+Value max_pool(const Value& x, const std::shared_ptr<ShortcutGradient>& shortcut_gradient) {
+  if (Trace* trace = x.trace) {
+    const Size y = strided(x, 2, x.size.width);
+    return trace->record(y,
+                         {.frees_input = true, .keeps = y.rows * y.width, .backward = trace->bytes(x.size)});
+  }
+  const at::Tensor& input = x.tensor;
+  const kernels::PooledMaps maps{dtype_of(input), input.size(0), static_cast<int>(input.size(1)),
+                                 static_cast<int>(input.size(3))};
+  const auto forward = [&]() -> Result {
+    const at::Tensor out =
+        at::empty({maps.images, maps.out_side(), maps.out_side(), maps.channels}, input.options());
+    const at::Tensor winners = x.pass->training ? at::empty_like(out, at::kByte) : at::Tensor();
+    kernels::launch(stream_of(out), kernels::MaxPoolForward{maps, data_of(input), data_of(out),
+                                                            data_of<std::uint8_t>(winners)});
+    return {{out}, [maps, winners, shortcut_gradient](const Tensors& grads) -> Tensors {
+              const ShortcutGradient added = std::exchange(*shortcut_gradient, {});
+              const at::Tensor grad = grads[0].contiguous();
+              at::Tensor x_grad =
+                  at::empty({maps.images, maps.side, maps.side, maps.channels}, grad.options());
+              kernels::launch(stream_of(grad),
+                              kernels::MaxPoolBackward{maps, data_of<std::uint8_t>(winners), data_of(grad),
+                                                       data_of(added.values),
+                                                       data_of<std::uint8_t>(added.mask), data_of(x_grad)});
+              return {x_grad};
+            }};
+  };
+  return x.with(ops::differentiable({input}, forward).front());
 }
 
 }  // namespace dstrain::nn

@@ -1,7 +1,10 @@
 #pragma once
 
-#include <array>
+#include <memory>
+#include <span>
 
+#include "kernels/images.h"
+#include "nn/batch_norm.h"
 #include "nn/network.h"
 
 /// The layers of convolutional networks. Activations are dense [images, height, width, channels].
@@ -12,9 +15,9 @@ struct Convolution {
   Convolution(const Scope& scope, std::int64_t in, std::int64_t out, std::int64_t side,
               std::int64_t step = 1);
 
-  /// Begins a model by convolving the micro-batch's images: normalised, and in training shifted and mirrored
-  /// at random. `placeholder` is the first block's input. Any other use goes through `lay_out`.
-  [[nodiscard]] Value on_images(const Value& placeholder) const;
+  /// Begins a model by convolving the micro-batch's images: as `transform` makes them.
+  /// `placeholder` is the first block's input. Any other use goes through `lay_out`.
+  [[nodiscard]] Value on_images(const Value& placeholder, const kernels::ImageTransform& transform) const;
 
   params::Param* weight;  ///< [out, in, side, side]
   std::int64_t stride;
@@ -32,17 +35,14 @@ struct Filters {
 };
 
 /// Sets the tensors of a block's `filters` in one launch, and in backward stores their gradients in one.
+/// Their layers must outlive the forward pass.
 void lay_out(const Value& block_input, std::span<Filters> filters);
-
-/// The `Filters` of each of `layers`, which must outlive the forward pass.
-template <std::same_as<Convolution>... Layers>
-std::array<Filters, sizeof...(Layers)> lay_out(const Value& block_input, const Layers&... layers) {
-  std::array filters{Filters{&layers}...};
-  lay_out(block_input, std::span<Filters>(filters));
-  return filters;
-}
 
 /// Halves the side by taking every other pixel, and doubles the channels with zeros.
 Value subsample(const Value& x);
+
+/// Halves the side by taking the largest of 3 x 3 pixels. It ends a block, and so takes the network's
+/// `shortcut_gradient` as a norm would.
+Value max_pool(const Value& x, const std::shared_ptr<ShortcutGradient>& shortcut_gradient);
 
 }  // namespace dstrain::nn

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "params/block.h"
 
@@ -59,6 +60,7 @@ struct BlockFootprint {
   std::int64_t peak = 0;       ///< At its fullest moment in either direction, with what it has kept by then.
   std::int64_t workspace = 0;  ///< An allowance for what a GPU's library takes beside `peak`.
   std::int64_t sent = 0;       ///< To other ranks in forward. Backward sends as much again.
+  std::int64_t narrow = 0;  ///< Its operations' outputs that are at most half of its own, as in a bottleneck.
 };
 
 /// What one operation allocates, in bytes.
@@ -88,10 +90,10 @@ class Trace {
     const bool is_input_kept =
         std::exchange(is_output_kept_, allocations.keeps_output) || allocations.keeps_input;
     if (conditions.training ? is_input_kept : !allocations.frees_input) footprint.kept += footprint.output;
-    footprint.output = bytes(output);
+    footprint.output = outputs_.emplace_back(bytes(output));
     if (conditions.training) footprint.kept += allocations.keeps;
     backward_peak_ = std::max(backward_peak_, footprint.kept + footprint.output + allocations.backward);
-    return {.trace = this, .size = output, .order = ++operation_count_};
+    return {.trace = this, .size = output, .order = static_cast<int>(outputs_.size())};
   }
 
   /// Counts a product of the forward pass. `frozen`: its second factor needs no gradient.
@@ -111,6 +113,7 @@ class Trace {
     // Throughout backward the engine holds the block's output and that output's gradient.
     if (conditions.training) whole.peak = std::max(whole.peak, backward_peak_ + 2 * whole.output);
     whole.kept += whole.output;
+    for (const std::int64_t output : outputs_) whole.narrow += 2 * output <= whole.output ? output : 0;
     return whole;
   }
 
@@ -127,7 +130,7 @@ class Trace {
   std::vector<const params::Param*> projections;  ///< The weights that an adapter could be added to.
 
  private:
-  int operation_count_ = 0;
+  std::vector<std::int64_t> outputs_;  ///< Of each operation so far.
   bool is_output_kept_ = false;
   std::int64_t backward_peak_ = 0;
 };

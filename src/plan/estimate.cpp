@@ -77,7 +77,8 @@ std::int64_t saving_peak(const PlannedJob& job) {
 /// Adds the segments that cannot be reused. Where blocks grow towards the input, as a ResNet's do, those that
 /// backward frees are too small for the blocks that it comes to next, so each larger size needs new ones for
 /// its gradients. Under recomputation the largest block works in the segments that it left in forward, and
-/// the outputs that are kept split about a quarter of any block's segments too finely for it.
+/// the outputs that are kept split about a quarter of any block's segments too finely for it. A bottleneck's
+/// narrow tensors do fit in the smaller segments.
 std::int64_t with_fragmentation(const PlannedJob& job, std::int64_t peak) {
   const std::vector<BlockFootprint>& blocks = job.blocks;
   std::int64_t outputs = 0;
@@ -88,7 +89,7 @@ std::int64_t with_fragmentation(const PlannedJob& job, std::int64_t peak) {
     outputs += blocks[i].output;
     if (largest_output > 0 && blocks[i].output > largest_output) {
       gradients += blocks[i].peak - blocks[i].kept;
-      largest_peak = std::max(largest_peak, blocks[i].peak);
+      largest_peak = std::max(largest_peak, blocks[i].peak - blocks[i].narrow);
     }
     largest_output = std::max(largest_output, blocks[i].output);
   }

@@ -12,6 +12,7 @@
 #include "data/split.h"
 #include "data/splits/data_file.h"
 #include "models/hub_config.h"
+#include "models/image_input.h"
 #include "params/block.h"
 #include "tasks/evaluation.h"
 #include "tokenizer/tokenizer.h"
@@ -61,6 +62,8 @@ class Task {
   [[nodiscard]] virtual std::int64_t vocabulary_size() const = 0;
   /// The names of the classes, in order, if it classifies. They go into the model's config.json.
   [[nodiscard]] virtual std::vector<std::string> class_names() const { return {}; }
+  /// Null for text.
+  [[nodiscard]] virtual const models::ImageInput* image_input() const { return nullptr; }
   /// Null for images.
   [[nodiscard]] virtual const tokenizer::Tokenizer* tokenizer() const { return nullptr; }
   [[nodiscard]] virtual Batching batching() const = 0;

@@ -72,17 +72,37 @@ TEST_CASE("a damaged CIFAR file is refused with the place of the damage") {
   CHECK_CONTAINS(error_for("<html>Not found</html>"), "batch.bin is not a CIFAR-10 file");
 }
 
+TEST_CASE("CIFAR-100 gives its fine labels, and their names if they lie beside it") {
+  const ScratchFolder scratch;
+  const std::string two = "\x13" + records({99}) + "\x04" + records({0});
+  const fs::path train = scratch.write("cifar-100-binary/train.bin", two);
+  scratch.write("cifar-100-binary/test.bin", "\x01" + records({42}));
+  const Images images = read({scratch.path()});
+  CHECK(images.labels == Labels{99, 0});
+  CHECK(std::ranges::count(images.pixels, 199) == Images::kBytes);
+  CHECK(images.class_names.at(99) == "99");
+  CHECK(read({scratch.path()}, Split::kEval).labels == Labels{42});
+
+  std::string names;
+  for (int label = 0; label < 100; ++label) names += fmt::format("kind {}\r\n", label);
+  scratch.write("cifar-100-binary/fine_label_names.txt", names + "\r\n");
+  CHECK(read({train}).class_names.at(99) == "kind 99");
+  CHECK_CONTAINS(error_of(scratch.write("cut/train.bin", two.substr(0, 4000))),
+                 "train.bin is truncated: its 4,000 bytes end 926 bytes into record 2");
+
+  const fs::path ten = scratch.write("cifar-10-batches-bin/data_batch_1.bin", records({3}));
+  CHECK(read({scratch.path()}).labels == Labels{3});
+  CHECK_CONTAINS(input_error_of([&] { read({ten, train}); }), "train.bin is CIFAR-100");
+}
+
 TEST_CASE("CIFAR's other editions are named for what they are") {
   const ScratchFolder scratch;
   const fs::path pickle = scratch.write("a/cifar-10-batches-py/data_batch_1", "\x80\x02}q\x01(U\x04labelsu.");
-  const fs::path hundred = scratch.write("b/train.bin", "\x13" + records({99}) + "\x04" + records({0}));
-  scratch.write("b/fine_label_names.txt", "apple\n");
   const fs::path archive = scratch.write("c/cifar-10-binary.tar.gz", std::string(257, 'x') + "ustar  ");
   for (const fs::path& source : {pickle, pickle.parent_path(), scratch.path() / "a"}) {
     CHECK_CONTAINS(error_of(source), "Python edition");
   }
-  for (const fs::path& source : {hundred, hundred.parent_path()})
-    CHECK_CONTAINS(error_of(source), "CIFAR-100");
+  CHECK_CONTAINS(error_of(scratch.write("cat.JPG", "\xFF\xD8")), "is one image");
   CHECK_CONTAINS(error_of(scratch.write("train.parquet", "PAR1\x15 and so on")), "is a Parquet file");
   for (const fs::path& source : {archive, archive.parent_path()}) CHECK_CONTAINS(error_of(source), "tar xf");
 }
@@ -98,8 +118,8 @@ TEST_CASE("missing CIFAR data names the key and the command that fetches it") {
 
 TEST_CASE("real CIFAR-10 has balanced classes and the published colours" * doctest::skip(!real_data())) {
   const Images images = read({real_data().value_or("") / "cifar10"});
-  for (int label = 0; label < Images::kClasses; ++label) {
-    CHECK(std::ranges::count(images.labels, label) == images.size() / Images::kClasses);
+  for (int label = 0; label < 10; ++label) {
+    CHECK(std::ranges::count(images.labels, label) == images.size() / 10);
   }
   constexpr int kPlane = Images::kBytes / 3;
   double sums[3] = {};

@@ -70,6 +70,7 @@ CHECKS = {
     "experts": ("H100", ["moe/ranks/stage3", "moe/verify"]),
     "a decoder": ("H100", ["llama/cpu/cudnn", "llama/cpu/flash", "llama/cpu/chat", "plan/llama/stage3"]),
     "classifiers": ("H100", ["classes/cpu/decoder", "tags/cpu/fp16"]),
+    "an ImageNet ResNet": ("H100", ["imagenet/cpu/fp32", "plan/imagenet/stage0"]),
     "offload": ("H100", ["squad/offload/nvme", "resnet/offload/nvme"]),
     "LoRA": ("H100", ["squad/lora/cpu", "llama/lora/cpu", "squad/lora/stage3", "plan/gpt/lora"]),
     "hybrid sharding": ("H100", ["moe/hybrid/4", "llama/hybrid/6", "gpt/hybrid/signs"]),

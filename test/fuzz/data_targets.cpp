@@ -212,12 +212,12 @@ void run_cifar(std::string_view input) {
   const std::array sources{DataFile{as_file(input, "data_batch_1.bin")}};
   const Images images = read_cifar(sources, Split::kTrain, {});
   DS_ASSERT(std::ssize(images.pixels) == images.size() * Images::kBytes &&
-            std::ranges::max(images.labels) < Images::kClasses);
+            std::ranges::max(images.labels) < images.class_names.size());
 }
 
 std::vector<std::string> cifar_seeds() {
   const std::string record(1 + Images::kBytes, '\3');
-  return {record, gzipped(record + record)};
+  return {record, gzipped(record + record), record + '\3'};
 }
 
 /// The index gets a checksum that fits, so that its numbers are believed. The records within the tables are

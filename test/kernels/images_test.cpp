@@ -11,6 +11,7 @@
 
 #include "kernels/batch_norm.h"
 #include "kernels/filters.h"
+#include "kernels/max_pool.h"
 #include "kernels/twin.h"
 
 namespace dstrain::test {
@@ -106,7 +107,7 @@ void forward_and_backward(Side& side, const Case& given) {
 /// Copies filters whose values are their places in the parameters' order to the channels-last one, and adds
 /// that copy back to them. Returns how many values are not what the two orders imply.
 int wrong_after_transposing(Side& side) {
-  constexpr std::array<std::array<int, 3>, 3> kShapes = {{{5, 24, 9}, {40, 64, 9}, {3, 16, 1}}};
+  constexpr std::array<std::array<int, 3>, 4> kShapes = {{{5, 24, 9}, {40, 64, 9}, {3, 16, 1}, {2, 8, 9}}};
   TransposeFilters there{.dtype = DType::kFloat32, .to_channels_last = true};
   TransposeFilters back{.dtype = DType::kFloat32, .to_channels_last = false};
   for (std::size_t i = 0; i < kShapes.size(); ++i) {
@@ -146,7 +147,7 @@ TEST_SUITE("backends" * doctest::skip(!has_cuda_device())) {
     }
   }
 
-  TEST_CASE("filters of three shapes go to the channels-last order and back in one launch each") {
+  TEST_CASE("filters of four shapes go to the channels-last order and back in one launch each") {
     check_backends_agree(DType::kFloat32, [](Side& side) { CHECK(wrong_after_transposing(side) == 0); });
   }
 
@@ -166,23 +167,40 @@ TEST_SUITE("backends" * doctest::skip(!has_cuda_device())) {
     });
   }
 
-  TEST_CASE("gathering images, with and without augmentation") {
+  TEST_CASE("gathering images, with each kind of crop and with none") {
     check_backends_agree(DType::kFloat16, [](Side& side) {
-      constexpr std::int64_t kPixels = GatherImages::kSide * GatherImages::kSide;
-      std::vector<std::uint8_t> data(kPixels * GatherImages::kColours * 3);
-      for (std::size_t i = 0; i < data.size(); ++i) data[i] = static_cast<std::uint8_t>(i % 251);
+      using enum ImageTransform::Crop;
       const std::int64_t* step = side.copy_of(std::vector<std::int64_t>{5});
-      for (const bool augments : {false, true}) {
+      for (const ImageTransform::Crop crop : {kCentre, kShifted, kResized}) {
+        const ImageTransform transform{35, 40, {0.5F, 0.4F, 0.3F}, {0.2F, 0.3F, 0.4F}, crop, true};
+        std::vector<std::uint8_t> data(3 * transform.stored_bytes());
+        for (std::size_t i = 0; i < data.size(); ++i) data[i] = static_cast<std::uint8_t>(i % 251);
         side.run(GatherImages{.images = 4,
                               .data = side.copy_of(data),
+                              .is_whole_set = crop == kShifted,
                               .indices = side.copy_of(Ids{2, 0, 1, -1}),
-                              .mean = {0.5F, 0.4F, 0.3F},
-                              .deviation = {0.2F, 0.3F, 0.4F},
-                              .step = augments ? step : nullptr,
+                              .transform = transform,
+                              .step = crop == kCentre ? nullptr : step,
                               .seed = 0x123456789ULL,
-                              .out = side.output(DType::kFloat16, 4 * kPixels * kPack)});
+                              .out = side.output(DType::kFloat16, std::int64_t{4} * 35 * 35 * kPack)});
       }
     });
+  }
+
+  TEST_CASE("max-pooling of even and odd sides, with a second part of the gradient") {
+    for (const PooledMaps& maps :
+         {PooledMaps{DType::kFloat32, 3, 7, 16}, PooledMaps{DType::kFloat16, 2, 8, 8}}) {
+      check_backends_agree(maps.dtype, [&](Side& side) {
+        const FeatureMaps pooled{maps.dtype, maps.images, maps.out_side() * maps.out_side(), maps.channels};
+        const std::int64_t count = maps.images * maps.side * maps.side * maps.channels;
+        std::uint8_t* winners = side.copy_of(std::vector<std::uint8_t>(pooled.count()));
+        side.run(MaxPoolForward{maps, side.input(maps.dtype, count).data,
+                                side.output(maps.dtype, pooled.count()).data, winners});
+        side.run(MaxPoolBackward{maps, winners, side.input(maps.dtype, pooled.count()).data,
+                                 side.input(maps.dtype, pooled.count()).data, any_mask(side, pooled),
+                                 side.output(maps.dtype, count).data});
+      });
+    }
   }
 }
 

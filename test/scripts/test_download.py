@@ -237,6 +237,7 @@ def test_a_mirror_replaces_the_origin(download, origin, mirror, tmp_path):
         ("squad", "train-v1.1.json"),
         ("squad2", "train-v2.0.json"),
         ("cifar10", "cifar-10-binary.tar.gz"),
+        ("cifar100", "cifar-100-binary.tar.gz"),
         ("wikitext2", "wikitext-2-v1.zip"),
         ("wikitext103", "wikitext-103-v1.zip"),
     ],
@@ -319,6 +320,7 @@ def test_a_tokenizer_json_is_enough_and_comes_with_its_template(download, origin
         "tokenizer.json": b"{}",
         "chat_template.jinja": b"{{ messages }}",
         "generation_config.json": b"{ }",
+        "preprocessor_config.json": b"{  }",
     }
     origin.serve_model("org/name", files, store)
     download("tokenizer", "org/name")

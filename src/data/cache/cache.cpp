@@ -173,7 +173,7 @@ CacheStatus open_cache(std::string_view kind, std::uint64_t key, const config::D
                      fault.value_or("there is no cache for this data, tokenizer and options at " + path),
                      request.prepare_command);
   }
-  if (fault) log::warn("{}; tokenising the data again", *fault);
+  if (fault) log::warn("{}; building it again", *fault);
   if (request.use == CacheUse::kInspect) return {};
 
   try {
@@ -185,7 +185,7 @@ CacheStatus open_cache(std::string_view kind, std::uint64_t key, const config::D
   } catch (const SystemError& error) {
     constexpr std::string_view kAdvice = "Set data.cache_dir to a writable folder with room";
     if (request.use == CacheUse::kPrepare) throw SystemError("{}. {}", error.what(), kAdvice);
-    log::warn("{}; the tokens last for this run only, and every run will make them again. {}", error.what(),
+    log::warn("{}; the cache lasts for this run only, and every run will build it again. {}", error.what(),
               kAdvice);
     return {};
   }

@@ -1,5 +1,7 @@
 #include "data/cache/cache_file.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -102,6 +104,12 @@ void CacheFile::read_bytes(std::size_t table, std::int64_t offset, std::span<std
       offset += count;
     }
   }
+}
+
+void CacheFile::prefetch(std::size_t table, std::int64_t offset, std::int64_t count) const {
+  const std::int64_t first = first_block_of(table) + (offset / kPayloadBytes);
+  posix_fadvise(file_.number(), first * kBlockBytes, (blocks_for(count) + 1) * kBlockBytes,
+                POSIX_FADV_WILLNEED);
 }
 
 void CacheFile::read_blocks(std::int64_t first, std::int64_t end, std::vector<std::byte>& blocks) const {

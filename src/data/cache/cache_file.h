@@ -90,11 +90,15 @@ class CacheFile {
     ((tables = read<Records>(table, 0, info(table).bytes / sizeof(Records)), ++table), ...);
   }
 
+  /// Fills `bytes` with those of a table from `offset` on.
+  void read_bytes(std::size_t table, std::int64_t offset, std::span<std::byte> bytes) const;
+  /// Has the system start reading `count` such bytes from the disk, and does not wait.
+  void prefetch(std::size_t table, std::int64_t offset, std::int64_t count) const;
+
   /// Checks every block, a few at a time.
   void verify() const;
 
  private:
-  void read_bytes(std::size_t table, std::int64_t offset, std::span<std::byte> bytes) const;
   /// Reads and checks up to a mebibyte of the blocks [first, end).
   void read_blocks(std::int64_t first, std::int64_t end, std::vector<std::byte>& blocks) const;
   [[nodiscard]] std::int64_t first_block_of(std::size_t table) const;

@@ -40,11 +40,21 @@ class SplitCache {
       try {
     return file_->read<Record>(table, first, count);
   } catch (const InputError& error) {
-    throw InputError("{}; delete it, and the same command builds it again and goes on", error.what());
+    refuse_damage(error);
   }
   template <class Record>
   [[nodiscard]] std::vector<Record> read_all(std::size_t table) const {
     return read<Record>(table, 0, info(table).bytes / sizeof(Record));
+  }
+
+  /// The same into the caller's memory.
+  void read_bytes(std::size_t table, std::int64_t offset, std::span<std::byte> bytes) const try {
+    file_->read_bytes(table, offset, bytes);
+  } catch (const InputError& error) {
+    refuse_damage(error);
+  }
+  void prefetch(std::size_t table, std::int64_t offset, std::int64_t count) const {
+    file_->prefetch(table, offset, count);
   }
 
   [[nodiscard]] const TableInfo& info(std::size_t table) const { return file_->info(table); }
@@ -52,6 +62,10 @@ class SplitCache {
   [[nodiscard]] const CacheStatus& status() const { return status_; }
 
  private:
+  [[noreturn]] static void refuse_damage(const InputError& error) {
+    throw InputError("{}; delete it, and the same command builds it again and goes on", error.what());
+  }
+
   std::shared_ptr<const CacheFile> file_;
   CacheStatus status_;
 };

@@ -2,8 +2,26 @@
 
 #include "base/error.h"
 #include "base/shipped.h"
+#include "base/units.h"
 
 namespace dstrain::data {
+
+std::string first_of(const std::vector<fs::path>& paths) {
+  const std::string first = paths.front().string();
+  return paths.size() == 1 ? first
+                           : fmt::format("{} and {} more", first, format_count(std::ssize(paths) - 1));
+}
+
+DataFile file_at(const fs::path& path, Split split) {
+  std::error_code error;
+  if (fs::is_other(fs::status(path, error))) {
+    throw InputError("{}: {} is a pipe or a device, and data is read more than once; save it to a file",
+                     key_of(split), path.string());
+  }
+  const std::uintmax_t size = fs::file_size(path, error);
+  if (error) throw InputError("{}: cannot read {}: {}", key_of(split), path.string(), error.message());
+  return {path, static_cast<std::int64_t>(size)};
+}
 
 void refuse_unread_format(const fs::path& path, std::string_view task_reads, std::string_view convert_table) {
   struct Format {

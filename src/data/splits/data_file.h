@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -22,6 +23,12 @@ struct DataFile {
   fs::path path;
   std::int64_t size = 0;  ///< On disk.
 };
+
+/// Throws InputError unless it is a file that can be read more than once.
+DataFile file_at(const fs::path& path, Split split);
+
+/// Such as "a.txt and 2 more".
+std::string first_of(const std::vector<fs::path>& paths);
 
 inline std::int64_t total_size(std::span<const DataFile> files) {
   std::int64_t size = 0;

@@ -21,7 +21,8 @@ const char* head_of(const HubConfig& hub, const Type& type, std::span<const std:
 
 std::optional<Identity> identify(const HubConfig& hub, std::span<const std::string> tensors) {
   const Type* type = type_named(hub.text("model_type", "bert"));
-  if (type == nullptr) return std::nullopt;
+  // The oldest of BERT's files have no type, and neither have timm's.
+  if (type == nullptr || hub.find("pretrained_cfg")) return std::nullopt;
   return Identity{"bert", head_of(hub, *type, tensors)};
 }
 

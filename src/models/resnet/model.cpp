@@ -1,7 +1,4 @@
-// Residual networks (He, Zhang, Ren and Sun, 2016) for 32 x 32 images, under torchvision's tensor names.
-//
-// resnet20 is the paper's CIFAR network. resnet18 is its smallest ImageNet network, with a 3 x 3 stem and no
-// max-pooling, as is usual on CIFAR.
+// Residual networks (He, Zhang, Ren and Sun, 2016).
 
 #include "models/resnet/model.h"
 
@@ -16,51 +13,160 @@ namespace {
 
 using nn::Scope;
 using nn::Value;
-using SharedGradient = std::shared_ptr<nn::ShortcutGradient>;
 
-nn::Forward stem(const Scope& scope, std::int64_t channels, const SharedGradient& shortcut_gradient) {
-  const nn::Convolution conv(scope, /*in=*/3, channels, /*side=*/3);
-  const nn::BatchNorm norm(scope.named("bn1"), channels, shortcut_gradient);
-  return [=](const Value& x) { return norm(conv.on_images(x)); };
-}
+/// The modules of a convolution and of the norm that follows it.
+struct Modules {
+  std::string convolution;
+  std::string norm;
+};
 
-nn::Forward residual_block(const Scope& scope, std::int64_t in, std::int64_t out, bool projects,
-                           const SharedGradient& shortcut_gradient) {
-  const nn::Convolution conv1(scope / "conv1", in, out, /*side=*/3, /*step=*/out / in);
-  const nn::BatchNorm norm1(scope / "bn1", out);
-  const nn::Convolution conv2(scope / "conv2", out, out, /*side=*/3);
-  const nn::BatchNorm norm2(scope / "bn2", out, shortcut_gradient);
-  if (in == out || !projects) {
-    return [=](const Value& x) {
-      const auto [first, second] = nn::lay_out(x, conv1, conv2);
-      const Value y = second(norm1(first(x)));
-      return norm2(y, in == out ? x : nn::subsample(x));
-    };
+/// A convolution, and the norm that follows it.
+struct ConvNorm {
+  nn::Convolution convolution;
+  nn::BatchNorm norm;
+};
+
+struct BlockShape {
+  std::size_t stage;
+  std::int64_t index;  ///< In its stage.
+  std::int64_t in;
+  std::int64_t out;
+  std::int64_t stride;
+};
+
+/// Adds the blocks to a model, and notes timm's name of each tensor that has Transformers'.
+class Builder {
+ public:
+  Builder(const Architecture& architecture, Model& model) : architecture_(architecture), model_(model) {}
+
+  void add_stem(const kernels::ImageTransform& input) {
+    const bool pools = architecture_.is_for_imagenet;
+    model_.add_block(pools ? "resnet.embedder" : "conv1", [&](const Scope& scope) -> nn::Forward {
+      const Modules modules = choose("resnet.embedder.embedder", {"conv1", "bn1"});
+      const std::int64_t channels = architecture_.stem_channels;
+      const nn::Convolution conv(scope.named(modules.convolution), /*in=*/3, channels, pools ? 7 : 3,
+                                 pools ? 2 : 1);
+      const nn::BatchNorm norm(scope.named(modules.norm), channels, pools ? nullptr : shortcut_gradient_);
+      return [=, shortcut_gradient = shortcut_gradient_](const Value& x) {
+        const Value y = norm(conv.on_images(x, input));
+        return pools ? nn::max_pool(y, shortcut_gradient) : y;
+      };
+    });
   }
-  const nn::Convolution shortcut_conv(scope / "downsample.0", in, out, /*side=*/1, /*step=*/2);
-  const nn::BatchNorm shortcut_norm(scope / "downsample.1", out);
-  return [=](const Value& x) {
-    const auto [first, second, projection] = nn::lay_out(x, conv1, conv2, shortcut_conv);
-    const auto [y, shortcut] = first.beside(projection, x);
-    return norm2(second(norm1(y)), shortcut, &shortcut_norm);
+
+  void add_block(const BlockShape& shape) {
+    const std::string name = architecture_.is_for_imagenet ? transformers_name(shape) : timm_name(shape);
+    model_.add_block(name, [&](const Scope& scope) {
+      const std::int64_t inner = shape.out / Architecture::kReduction;
+      const std::int64_t early_stride = architecture_.strides_first ? shape.stride : 1;
+      if (architecture_.has_bottlenecks) {
+        return residual(scope, shape,
+                        {{shape.in, inner, 1, early_stride},
+                         {inner, inner, 3, shape.stride / early_stride},
+                         {inner, shape.out, 1, 1}});
+      }
+      return residual(scope, shape, {{shape.in, shape.out, 3, shape.stride}, {shape.out, shape.out, 3, 1}});
+    });
+  }
+
+  void add_head(std::int64_t classes) {
+    const bool is_renamed = architecture_.is_for_imagenet;
+    model_.add_block(is_renamed ? "classifier.1" : "fc", nn::image_head, architecture_.channels.back(),
+                     classes);
+    if (is_renamed) note_timm_names("classifier.1", "fc", {"weight", "bias"});
+  }
+
+ private:
+  struct Filter {
+    std::int64_t in;
+    std::int64_t out;
+    std::int64_t side;
+    std::int64_t stride;
   };
-}
+
+  static std::string transformers_name(const BlockShape& shape) {
+    return fmt::format("resnet.encoder.stages.{}.layers.{}", shape.stage, shape.index);
+  }
+  static std::string timm_name(const BlockShape& shape) {
+    return fmt::format("layer{}.{}", shape.stage + 1, shape.index);
+  }
+
+  void note_timm_names(const std::string& module, const std::string& in_timm,
+                       std::initializer_list<const char*> tensors) {
+    for (const char* tensor : tensors) model_.tied_names[module + "." + tensor] = in_timm + "." + tensor;
+  }
+
+  /// The architecture's names for what Transformers calls `module`. timm's are torchvision's.
+  Modules choose(const std::string& module, const Modules& in_timm) {
+    if (!architecture_.is_for_imagenet) return in_timm;
+    Modules own{module + ".convolution", module + ".normalization"};
+    note_timm_names(own.convolution, in_timm.convolution, {"weight"});
+    note_timm_names(own.norm, in_timm.norm, {"weight", "bias", "running_mean", "running_var"});
+    return own;
+  }
+
+  [[nodiscard]] ConvNorm conv_norm(const Scope& scope, const Modules& modules, const Filter& filter,
+                                   bool ends_block) const {
+    return {{scope.named(modules.convolution), filter.in, filter.out, filter.side, filter.stride},
+            {scope.named(modules.norm), filter.out, ends_block ? shortcut_gradient_ : nullptr}};
+  }
+
+  nn::Forward residual(const Scope& scope, const BlockShape& shape, const std::vector<Filter>& filters) {
+    const std::size_t count = filters.size();
+    const std::string own = transformers_name(shape);
+    const std::string timm = timm_name(shape);
+    std::vector<ConvNorm> layers;  // The branch's, and then any projection.
+    for (std::size_t i = 0; i < count; ++i) {
+      const Modules modules =
+          choose(fmt::format("{}.layer.{}", own, i),
+                 {fmt::format("{}.conv{}", timm, i + 1), fmt::format("{}.bn{}", timm, i + 1)});
+      layers.push_back(conv_norm(scope, modules, filters[i], /*ends_block=*/i + 1 == count));
+    }
+    const bool keeps_shape = shape.in == shape.out && shape.stride == 1;
+    if (!keeps_shape && architecture_.projects) {
+      const Modules modules = choose(own + ".shortcut", {timm + ".downsample.0", timm + ".downsample.1"});
+      layers.push_back(
+          conv_norm(scope, modules, {shape.in, shape.out, 1, shape.stride}, /*ends_block=*/false));
+    }
+    return [=](const Value& x) { return run_block(layers, count, keeps_shape, x); };
+  }
+
+  static Value run_block(const std::vector<ConvNorm>& layers, std::size_t branch_length, bool keeps_shape,
+                         const Value& x) {
+    std::vector<nn::Filters> filters(layers.size());
+    std::ranges::transform(layers, filters.begin(),
+                           [](const ConvNorm& layer) { return nn::Filters{&layer.convolution}; });
+    nn::lay_out(x, filters);
+    const bool projects = layers.size() > branch_length;
+    auto [y, projected] =
+        projects ? filters.front().beside(filters.back(), x) : std::pair(filters.front()(x), Value());
+    for (std::size_t i = 1; i < branch_length; ++i) y = filters[i](layers[i - 1].norm(y));
+    const nn::BatchNorm& last = layers[branch_length - 1].norm;
+    if (projects) return last(y, projected, &layers.back().norm);
+    return last(y, keeps_shape ? x : nn::subsample(x));
+  }
+
+  const Architecture& architecture_;
+  Model& model_;
+  std::shared_ptr<nn::ShortcutGradient> shortcut_gradient_ = std::make_shared<nn::ShortcutGradient>();
+};
 
 }  // namespace
 
-Model build(const Options& options) {
+Model build(const Architecture& architecture, const kernels::ImageTransform& input, std::int64_t classes) {
   Model model;
-  std::int64_t channels = options.first_channels;
-  const auto shortcut_gradient = std::make_shared<nn::ShortcutGradient>();
-  model.add_block("conv1", stem, channels, shortcut_gradient);
-  for (int stage = 0; stage < options.stages; ++stage) {
-    for (int index = 0; index < options.blocks_per_stage; ++index) {
-      const std::int64_t in = std::exchange(channels, options.first_channels << stage);
-      model.add_block(fmt::format("layer{}.{}", stage + 1, index), residual_block, in, channels,
-                      options.projects, shortcut_gradient);
+  if (architecture.is_for_imagenet) model.base_prefix = "resnet";
+  Builder builder(architecture, model);
+  builder.add_stem(input);
+  std::int64_t channels = architecture.stem_channels;
+  for (std::size_t stage = 0; stage < architecture.depths.size(); ++stage) {
+    for (std::int64_t index = 0; index < architecture.depths[stage]; ++index) {
+      const std::int64_t in = std::exchange(channels, architecture.channels[stage]);
+      const bool strides = index == 0 && (stage > 0 || architecture.first_stage_strides);
+      builder.add_block({stage, index, in, channels, strides ? 2 : 1});
     }
   }
-  model.add_block("fc", nn::image_head, channels, options.classes);
+  builder.add_head(classes);
   return model;
 }
 

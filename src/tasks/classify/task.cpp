@@ -1,135 +1,188 @@
-// Image classification on CIFAR-10: its accuracy, and the label of an image file.
+// Image classification: its micro-batches, its scores, and the labels of image files.
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <utility>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/units.h"
-#include "data/images/cifar.h"
-#include "data/splits/splits.h"
-#include "kernels/images.h"
-#include "models/heads.h"
+#include "data/images/image_file.h"
+#include "data/images/image_tree.h"
+#include "data/parallel.h"
+#include "data/sample_order.h"
 #include "ops/images.h"
-#include "tasks/classify/image_file.h"
-#include "tasks/prediction.h"
+#include "tasks/class_scores.h"
+#include "tasks/classify/samples.h"
 
 namespace dstrain::tasks::classify {
 namespace {
 
-using data::Images;
+using ops::ImageBatch;
 
-static_assert(Images::kSide == kernels::GatherImages::kSide);
+constexpr const char* kPathField = "path";
 
-constexpr std::array<const char*, data::Images::kClasses> kCifarClasses = {
-    "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"};
-
-/// `reduce` returns one of these for each image.
-constexpr char kRight = '+';
-constexpr char kWrong = '-';
+/// The images of a folder and its subfolders, one image, or those that a text file lists, one on each line.
+bool read_image_paths(const fs::path& input, const RowVisitor& visit) {
+  const auto add = [&](const fs::path& path, const std::string& id, const std::string& place) {
+    visit({.place = place, .id = id, .fields = {{kPathField, path.string()}}});
+  };
+  if (fs::is_directory(input)) {
+    const std::vector<fs::path> images = data::ImageTree::of(input).all_images();
+    if (images.empty()) throw InputError("the folder {} has no image", input.string());
+    for (const fs::path& path : images) add(path, path.lexically_relative(input), "");
+  } else if (data::has_image_extension(input)) {
+    add(input, input.filename(), "");
+  } else {
+    std::istringstream lines(read_text_file(input, data::kMaxLoadedBytes));
+    std::int64_t number = 0;
+    for (std::string line; ++number, std::getline(lines, line);) {
+      line.erase(line.find_last_not_of(" \t\r") + 1);
+      if (!line.empty()) add(line, line, fmt::format("{}, line {}", input.string(), number));
+    }
+  }
+  return true;
+}
 
 class Classify final : public Task {
  public:
-  Classify(const config::Config& config, const TaskRequest& request) {
-    const auto read = [&](Split split) {
-      return read_cifar(list_files(split, data::kCifarFormat, config), split, config.data.max_examples);
-    };
-    if (request.with_training_data) train_ = read(Split::kTrain);
-    if (!config.data.eval.empty()) eval_ = read(Split::kEval);
-  }
+  Classify(const config::Config& config, const TaskRequest& request)
+      : input_(config.data.options.as<Options>().input),
+        data_(config, request),
+        order_(std::max<std::int64_t>(data_.train.size(), 1), config.train.seed, config.batch.global),
+        is_resident_(is_in_memory(data_.train) && is_in_memory(data_.eval)) {}
 
-  [[nodiscard]] std::int64_t vocabulary_size() const override { return Images::kClasses; }
-  [[nodiscard]] Batching batching() const override { return {}; }
-  [[nodiscard]] std::uint64_t fingerprint(Split split) const override {
-    return sample_count(split) == 0 ? 0 : images(split).fingerprint();
+  /// A plan that has not read the data takes ten classes.
+  [[nodiscard]] std::int64_t vocabulary_size() const override {
+    return data_.classes.size() > 0 ? data_.classes.size() : 10;
   }
+  [[nodiscard]] std::vector<std::string> class_names() const override { return data_.classes.names(); }
+  [[nodiscard]] const models::ImageInput* image_input() const override { return &input_; }
+  [[nodiscard]] Batching batching() const override { return {}; }
+  [[nodiscard]] std::uint64_t fingerprint(Split split) const override { return data_.of(split).fingerprint; }
 
   [[nodiscard]] std::vector<std::string> describe() const override {
     std::vector<std::string> lines;
     for (const Split split : {Split::kTrain, Split::kEval}) {
-      if (sample_count(split) == 0) continue;
-      const std::vector<Images::Source>& sources = images(split).sources;
-      lines.push_back(fmt::format(
-          "{}: images {}, from {}{}", title_of(split), format_count(sample_count(split)),
-          sources.front().name, sources.size() == 1 ? "" : fmt::format(" and {} more", sources.size() - 1)));
+      const Samples& samples = data_.of(split);
+      if (!samples.set) continue;
+      const std::string size =
+          samples.set->in_memory() != nullptr ? "" : fmt::format(" at {0} x {0}", input_.resize.side);
+      lines.push_back(fmt::format("{}: images {}{}, from {}{}", title_of(split), format_count(samples.size()),
+                                  size, samples.set->origin(), describe_cache(samples.set->cache_status())));
     }
+    if (data_.train.set) lines.push_back(data_.classes.describe());
     return lines;
   }
 
-  [[nodiscard]] std::int64_t sample_count(Split split) const override { return images(split).size(); }
+  [[nodiscard]] std::int64_t sample_count(Split split) const override { return data_.of(split).size(); }
   [[nodiscard]] std::int32_t token_count(Split /*split*/, std::int64_t /*index*/) const override { return 1; }
   [[nodiscard]] std::int64_t label_count(std::int64_t /*index*/) const override { return 1; }
-  [[nodiscard]] std::string sample_name(std::int64_t index) const override { return train_.name_of(index); }
+  [[nodiscard]] std::string sample_name(std::int64_t index) const override {
+    return data_.train.set->name_of(data_.train.images[index]);
+  }
 
   [[nodiscard]] std::int64_t input_size(const params::BatchShape& shape) const override {
-    return ops::ImageBatch::buffer_size(shape);
+    return ImageBatch::buffer_size(shape, is_resident_ ? 0 : image_bytes());
   }
 
   void write_inputs(const MicroBatch& batch, std::span<std::int32_t> buffer) const override {
-    std::vector<ops::ImageBatch::Image> chosen(batch.samples.size());
-    std::ranges::transform(
-        batch.samples, chosen.begin(), [&](const Sample& sample) -> ops::ImageBatch::Image {
-          return {static_cast<std::int32_t>(sample.index), images(batch.split).labels[sample.index]};
-        });
-    ops::ImageBatch::write(batch.shape, chosen, buffer);
+    const Samples& samples = data_.of(batch.split);
+    std::vector<ImageBatch::Image> chosen(batch.samples.size());
+    std::ranges::transform(batch.samples, chosen.begin(), [&](const Sample& sample) -> ImageBatch::Image {
+      return {static_cast<std::int32_t>(sample.index), samples.labels[sample.index]};
+    });
+    ImageBatch::write(batch.shape, chosen, buffer);
+    if (is_resident_) return;
+
+    constexpr std::int64_t kBytesWorthAThread = std::int64_t{4} << 20U;
+    const auto read = [&](std::size_t row) {
+      samples.set->read(
+          samples.images[chosen[row].index],
+          ImageBatch::pixels_in(buffer, batch.shape, static_cast<std::int64_t>(row), image_bytes()));
+    };
+    data::parallel_for(chosen.size(), read, kernels::divide_up(kBytesWorthAThread, image_bytes()));
+    if (batch.step > 0) prefetch_next_step(batch);
   }
 
-  /// A view, which nothing writes to.
   [[nodiscard]] at::Tensor resident_data(Split split) const override {
-    if (sample_count(split) == 0) return {};
-    return at::from_blob(const_cast<std::uint8_t*>(images(split).pixels.data()),
-                         {sample_count(split), Images::kBytes}, at::kByte);
+    const Samples& samples = data_.of(split);
+    if (!is_resident_ || !samples.set) return {};
+    // A view, which nothing writes to.
+    const at::Tensor all = at::from_blob(const_cast<std::uint8_t*>(samples.set->in_memory()->pixels.data()),
+                                         {samples.set->size(), image_bytes()}, at::kByte);
+    return samples.size() == samples.set->size() ? all : all.index_select(0, at::tensor(samples.images));
+  }
+
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> model_files() const override {
+    if (input_.resize.rule != data::Resize::Rule::kConvNext) return {};
+    return {{models::kPreprocessorFile, models::preprocessor_text(input_)}};
   }
 
   [[nodiscard]] std::string reduce(const MicroBatch& batch, const at::Tensor& output) const override {
-    const at::Tensor all_logits = output.to(at::kFloat).contiguous();
-    const auto* row = all_logits.const_data_ptr<float>();
-    std::string marks;
-    for (const Sample& sample : batch.samples) {
-      const std::span logits(row, Images::kClasses);
-      const bool has_nan = std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); });
-      const auto guess = std::ranges::max_element(logits) - logits.begin();
-      marks += !has_nan && std::cmp_equal(guess, eval_.labels[sample.index]) ? kRight : kWrong;
-      row += all_logits.size(1);
+    const at::Tensor logits = output.to(at::kFloat).contiguous();
+    std::vector<ClassOutcome> outcomes;
+    for (const auto* row = logits.const_data_ptr<float>(); const Sample& sample : batch.samples) {
+      outcomes.push_back(
+          outcome_of(sample.index, data_.eval.labels[sample.index], std::span(row, data_.classes.size())));
+      row += logits.size(1);
     }
-    return marks;
+    return to_bytes(outcomes);
   }
 
   [[nodiscard]] Evaluation score(std::string_view records,
-                                 const std::optional<fs::path>& /*folder*/) const override {
-    DS_ASSERT(std::ssize(records) == eval_.size());
-    const auto right = static_cast<double>(std::ranges::count(records, kRight));
-    return {eval_.size(), {{"accuracy", 100 * right / static_cast<double>(eval_.size())}}};
+                                 const std::optional<fs::path>& folder) const override {
+    return score_classes(from_bytes<ClassOutcome>(records), data_.classes, folder);
   }
 
-  /// Looks at the image's central square, scaled to the model's size.
   [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {
     if (!query.flags.contains("--image")) query.refuse();
-    const at::Tensor image = read_image(query.flags.at("--image"));
-    const std::int64_t side = std::min(image.size(0), image.size(1));
-    const at::Tensor square = image.narrow(0, (image.size(0) - side) / 2, side)
-                                  .narrow(1, (image.size(1) - side) / 2, side)
-                                  .contiguous();
-    const at::Tensor small = at::_upsample_bilinear2d_aa(
-        square.unsqueeze(0).permute({0, 3, 1, 2}), {Images::kSide, Images::kSide}, /*align_corners=*/false);
+    const InputRow row{.fields = {{kPathField, query.flags.at("--image")}}};
+    return predict_rows(std::span(&row, 1), query, model).front();
+  }
 
-    const params::BatchShape shape{.rows = 1, .samples = 1, .length = 1};
-    std::vector<std::int32_t> inputs(input_size(shape));
-    const ops::ImageBatch::Image only[] = {{.index = 0}};
-    ops::ImageBatch::write(shape, only, inputs);
-    const at::Tensor logits =
-        model.run(shape, inputs, small.contiguous().view({1, -1}), std::nullopt, nullptr)[0];
-    const std::vector<Candidate> labels = likeliest(logits.narrow(0, 0, Images::kClasses), query.top,
-                                                    [](std::int32_t id) { return kCifarClasses.at(id); });
-    return {labels.front().text, {labels}, {{"label", labels.front().text}, {"candidates", json_of(labels)}}};
+  [[nodiscard]] InputFormat input_format() const override { return {.read_own = read_image_paths}; }
+
+  [[nodiscard]] std::vector<Prediction> predict_rows(std::span<const InputRow> rows, const Query& query,
+                                                     Predictor& model) const override {
+    const params::BatchShape shape{.rows = std::ssize(rows), .samples = std::ssize(rows), .length = 1};
+    std::vector<std::int32_t> inputs(ImageBatch::buffer_size(shape, image_bytes()));
+    ImageBatch::write(shape, std::vector<ImageBatch::Image>(rows.size(), {.index = 0}), inputs);
+    const auto decode = [&](std::size_t row) {
+      data::resize_image(read_image_of(rows[row]), input_.resize,
+                         ImageBatch::pixels_in(inputs, shape, static_cast<std::int64_t>(row), image_bytes()));
+    };
+    data::parallel_for(rows.size(), decode, /*grain=*/1);
+    std::vector<Prediction> predictions;
+    for (const at::Tensor& logits : model.run(shape, inputs, {}, std::nullopt, nullptr).unbind())
+      predictions.push_back(class_prediction(logits, data_.classes, query.top));
+    return predictions;
   }
 
  private:
-  [[nodiscard]] const Images& images(Split split) const { return split == Split::kTrain ? train_ : eval_; }
+  static bool is_in_memory(const Samples& samples) {
+    return !samples.set || samples.set->in_memory() != nullptr;
+  }
 
-  Images train_;
-  Images eval_;
+  static data::Picture read_image_of(const InputRow& row) try {
+    return data::read_image(row.text(kPathField));
+  } catch (const InputError& error) {
+    if (row.place.empty()) throw;
+    throw InputError("{}: {}", row.place, error.what());
+  }
+
+  [[nodiscard]] std::int64_t image_bytes() const { return input_.resize.stored_bytes(); }
+
+  /// A micro-batch has the same places in every step, so the disk can fetch its next images meanwhile.
+  void prefetch_next_step(const MicroBatch& batch) const {
+    const std::vector<std::int64_t> next = order_.samples_of_step(batch.step);  // It counts steps from 0.
+    for (const Sample& sample : batch.samples) {
+      if (sample.place < std::ssize(next)) data_.train.set->prefetch(data_.train.images[next[sample.place]]);
+    }
+  }
+
+  models::ImageInput input_;
+  LabelledImages data_;
+  data::SampleOrder order_;
+  bool is_resident_;  ///< Whether all images are on the device. If not, each micro-batch brings its own.
 };
 
 std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& request) {
@@ -139,11 +192,10 @@ std::unique_ptr<Task> open(const config::Config& config, const TaskRequest& requ
 }  // namespace
 
 extern TaskKind kind() {
-  return {.schema = {"classify", models::heads::kImageClass},
+  return {.schema = schema(),
           .open = open,
-          .format = &data::kCifarFormat,
           .flags = {{"--image", "An image to label", QueryFlag::Type::kFile}},
-          .usage = "labels images. Give it --image"};
+          .usage = "labels images. Give it --image, or a folder of them as --input"};
 }
 
 }  // namespace dstrain::tasks::classify
