@@ -36,6 +36,25 @@ void stop_if_signalled() {
       stop_signal());
 }
 
+/// A line for an error about the user's data, where the config has left both the model and the task to the
+/// weights. The data may well be for another task.
+std::string other_tasks(const config::Settings& settings) {
+  if (settings.is_given("model.name") || settings.is_given("model.task") ||
+      !settings.is_given("model.pretrained") || !settings.is_given("data.train"))
+    return "";
+  const config::Model& model = settings.config().model;
+  const std::vector<config::Preset>& presets = family_of(model).schema.presets;
+  std::vector<std::string> others;
+  for (const config::TaskSchema* task :
+       catalog().tasks_of(*std::ranges::find(presets, model.name, &config::Preset::name))) {
+    if (task->name != model.task) others.push_back(task->name);
+  }
+  if (others.empty()) return "";
+  return fmt::format(
+      "\nmodel.task is not set, so the data was read for {}. These weights can also be trained for {}",
+      model.task, config::join(others, " or "));
+}
+
 }  // namespace
 
 Job::Job(config::Settings settings, const data::CacheRequest& cache, Sources sources)
@@ -146,7 +165,9 @@ std::optional<fs::path> Job::open_task_and_model(const comm::World& world, bool 
     describe_tokenizer(weights, open_task(with_training_data));
     build_model();
   } catch (const InputError& error) {
-    if (sources_.own_checkpoint().empty()) throw;
+    if (sources_.own_checkpoint().empty())
+      throw InputError("{}{}", error.what(),
+                       task_ == nullptr && with_training_data ? other_tasks(settings_) : "");
     throw InputError(
         "{}\nThe run in {} is untouched. To go on from its weights with other data or another tokenizer, "
         "start a new run with --set train.init_from={}",

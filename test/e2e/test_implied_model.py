@@ -35,6 +35,14 @@ def model_of(run):
         (bert("BertForMaskedLM", SMALL), {}, ("bert", "squad")),
         (bert("BertForMaskedLM", SMALL), {"model.task": "mlm"}, ("bert", "mlm")),
         (bert("BertForQuestionAnswering", SMALL), {}, ("bert", "squad")),
+        (bert("BertForSequenceClassification", SMALL), {}, ("bert", "text-classify")),
+        (bert("BertForSequenceClassification", SMALL), {"model.task": "squad"}, ("bert", "squad")),
+        (bert("BertForTokenClassification", LARGE), {}, ("bert-large", "token-classify")),
+        (
+            {"model_type": "gpt2", "architectures": ["GPT2ForSequenceClassification"]},
+            {},
+            ("gpt", "text-classify"),
+        ),
         ({"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}, {}, ("llama", "lm")),
         ({"model_type": "gpt2", "dstrain_task": "chat"}, {}, ("gpt", "chat")),
         ({"model_type": "gpt2", "dstrain_task": "chat"}, {"model.name": "gpt"}, ("gpt", "lm")),
@@ -57,6 +65,14 @@ def test_weights_that_are_not_here_are_known_by_their_name_or_said_to_be_unknown
     assert model_of(named) == ("bert-base", "squad")
     assert "a guess, until" in dstrain.run("check", settings={"model.pretrained": "no/body"}).stdout
     check(dstrain, {"model_type": "t5"}, {}).assert_error(2, "weights/config.json", '"model_type" is "t5"')
+
+
+def test_data_that_does_not_suit_the_default_task_is_told_of_the_others(dstrain):
+    start = dstrain.train({"train.max_steps": 1}).folder / "model"
+    (dstrain.folder / "tickets.csv").write_text("text,label\nhello,greeting\n")
+    job = {"model.pretrained": start, "data.train": "tickets.csv"}
+    dstrain.attempt(base=job).assert_error(2, "tickets.csv", "model.task is not set", "text-classify")
+    assert "model.task is not set" not in dstrain.attempt({"model.task": "squad"}, base=job).stderr
 
 
 def test_a_run_that_the_weights_chose_resumes_when_they_are_gone(dstrain):

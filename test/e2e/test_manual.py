@@ -1,7 +1,12 @@
 """The manual's links, quoted messages and example configs are checked against the product."""
 
+import csv
 import json
+import random
 import re
+import shlex
+
+import transformers
 
 
 def prose_of(page):
@@ -51,7 +56,7 @@ def test_every_page_that_the_sources_name_exists(repo):
 
 def test_the_examples_in_getting_started_work(dstrain, repo):
     page = (repo / "docs" / "getting-started.md").read_text()
-    squad, questions_file, questions, notes = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
+    _, questions_file, questions, notes, squad = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     files = {
         "squad.json": squad,
         "questions.json": questions,
@@ -76,3 +81,46 @@ def test_the_examples_in_getting_started_work(dstrain, repo):
     run = dstrain.run("--config", "questions.json", "--strict", settings={"train.device": "cpu"})
     assert run.status == 0, run.stderr
     assert list(json.loads((dstrain.folder / "runs/questions/predictions.json").read_text())) == ["q2"]
+
+
+def test_the_guide_goes_from_tickets_to_the_best_models_answers(dstrain, repo):
+    """Its commands run as they are written. The weights are random, in a folder of the hub's name."""
+    page = (repo / "docs" / "getting-started.md").read_text()
+    guide = page[page.index("## Fine-tuning on your own file") : page.index("## Training on your own data")]
+    [table], [config] = (re.findall(f"```{kind}\n(.*?)```", guide, re.DOTALL) for kind in ("csv", "json"))
+    header, *examples = table.splitlines()
+    draw = random.Random(0)
+    rows = [
+        f"{' '.join(draw.choices([*text.split(), 'unknown'], k=draw.randint(2, 8)))},{label}"
+        for text, label in csv.reader(row.replace(", ", " ") for row in examples * 200)
+    ]
+    (dstrain.folder / "tickets.csv").write_text("\n".join([header, *rows]) + "\n")
+    (dstrain.folder / "new.csv").write_text("text\nWhy a fee?\nMy card hasn't arrived\n")
+    (dstrain.folder / "tickets.json").write_text(config)
+
+    weights = dstrain.folder / json.loads(config)["model"]["pretrained"]
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        *sorted(set(re.findall(r"\w+", " ".join(examples).lower()))),
+    ]
+    transformers.set_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    transformers.BertForPreTraining(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(
+        weights
+    )
+    (weights / "vocab.txt").write_text("\n".join(words) + "\n")
+
+    printed = []
+    for command in re.findall(r"^dstrain (.*)$", guide, re.MULTILINE):
+        run = dstrain.run(*shlex.split(command))
+        assert run.status == 0, run.stderr
+        printed.append(run.stdout)
+    assert printed[0].splitlines()[-1].startswith("OK: ")
+    assert printed[2].startswith("card_arrival")
+    answers = (dstrain.folder / "answers.jsonl").read_text().splitlines()
+    assert [json.loads(line)["label"] for line in answers] == ["transfer_fee_charged", "card_arrival"]
+    assert "transfer_fee_charged" in (dstrain.folder / "tickets.html").read_text()

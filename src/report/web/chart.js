@@ -107,7 +107,7 @@ class Plot {
     );
     const {behind, within} = this.paint();
     // An inner svg clips, and with this view box keeps the outer one's coordinates.
-    const box = {x: MARGIN.left - 4, y: 0, width: this.width + 8, height: this.bottom + 1};
+    const box = {x: MARGIN.left - 4, y: 0, width: this.width + 12, height: this.bottom + 1};
     const clipped = svg("svg", {...box, viewBox: Object.values(box).join(" ")}, within);
     this.overlay.replaceChildren();
     this.element.replaceChildren(...labels, ...behind, clipped, this.overlay);

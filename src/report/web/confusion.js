@@ -28,7 +28,8 @@ function mostConfused({labels, mistakes}) {
 
 function listMistakes({labels, totals, mistakes}) {
   if (mistakes.length === 0) return html("p", {class: "muted"}, "No mistakes.");
-  const name = (index) => html("td", {class: "class"}, labels[index]);
+  const breakAfterUnderscores = (text) => text.split(/(?<=_)/).flatMap((part) => [part, html("wbr")]);
+  const name = (index) => html("td", {class: "class"}, breakAfterUnderscores(labels[index]));
   return table(
     ["True class", "Taken for", "Times", "Of the class"],
     mistakes
