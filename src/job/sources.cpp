@@ -1,5 +1,7 @@
 #include "job/sources.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint_dir.h"
@@ -105,11 +107,18 @@ std::optional<fs::path> Sources::tokenizer(const config::Config& config) const {
   return own_checkpoint_;
 }
 
-// A first run lacks the data too, and should hear about both at once.
+// A first run lacks the data too, and should hear about both at once. Data that is there is not judged yet,
+// since the weights may decide the task.
 fs::path Sources::locate(const std::string& source, Content content, const config::Config& config) const {
   try {
     return checkpoint::locate_pretrained(source, content);
   } catch (const InputError& missing) {
+    const auto exists = [](const std::string& path) {
+      std::error_code absent;
+      return fs::exists(path, absent);
+    };
+    if (std::ranges::all_of(config.data.train, exists) && std::ranges::all_of(config.data.eval, exists))
+      throw;
     try {
       const log::Quiet quiet;
       if (const data::DataFormat* format = task_of(config.model).format) list_files(split_, *format, config);

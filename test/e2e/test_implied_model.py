@@ -64,6 +64,10 @@ def test_weights_that_are_not_here_are_known_by_their_name_or_said_to_be_unknown
     named = dstrain.run("check", "--json", settings={"model.pretrained": "google-bert/bert-base-uncased"})
     assert model_of(named) == ("bert-base", "squad")
     assert "a guess, until" in dstrain.run("check", settings={"model.pretrained": "no/body"}).stdout
+    (dstrain.folder / "photos").mkdir()
+    missing = dstrain.run(settings={"model.pretrained": "no/body", "data.train": "photos"})
+    missing.assert_error(2, "scripts/download model no/body")
+    assert "SQuAD" not in missing.stderr
     check(dstrain, {"model_type": "t5"}, {}).assert_error(2, "weights/config.json", '"model_type" is "t5"')
 
 
