@@ -27,7 +27,7 @@ struct Reduction {
   bool adds;              ///< To the sum of earlier micro-batches.
 
   void run() const {
-    if (!sent.is_same(written)) convert(written, sent);
+    if (sent.dtype() != written.dtype()) convert(written, sent);
     const bool lands_directly = partition.is_sharded() && !adds && sent.dtype() == reduced.dtype();
     const at::Tensor sum = lands_directly ? reduced : partition.mine(sent);
     partition.reduce(sent, sum);
