@@ -7,7 +7,9 @@ least 150 times fewer bytes. Runs that have finished in the folder are not made 
 
 import argparse
 import json
+import math
 import shutil
+import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -19,18 +21,25 @@ from compare_compression import find, text_of, unigram_loss
 from tokenizers import ByteLevelBPETokenizer
 
 NETNS = Path(__file__).resolve().parents[1] / "netns"
-TOKENS = 1024
+TOKENS = 2048
+SMOOTHING = 100
+# Each worker has a smaller batch, and so a lower rate. The outer step makes up for it.
+DILOCO = [
+    "optimizer.params.lr=6e-3",
+    *(f"train.diloco.{key}" for key in ("inner_steps=80", "outer_lr=0.8", "outer_momentum=0.8", "delay=0")),
+]
 
 
 @dataclass(frozen=True)
 class Run:
-    held_out: dict[int, float]
+    losses: list[float]  # Of each step.
+    held_out: float
     counted: float  # Bytes that the first worker sent, by dstrain's count
     sent: int  # and by its interface's, from launch to exit.
 
 
 def config_of(options: argparse.Namespace) -> dict[str, Any]:
-    sizes = {"layers": 3, "hidden": 64, "ffn": 256, "heads": 2, "max_positions": 32, "dropout": 0}
+    sizes = {"layers": 2, "hidden": 32, "ffn": 128, "heads": 2, "max_positions": 32, "dropout": 0}
     schedule = {"warmup_type": "linear", "warmup_num_steps": "auto", "total_num_steps": "auto"}
     return {
         "model": {"name": "gpt-tiny", **sizes},
@@ -42,7 +51,6 @@ def config_of(options: argparse.Namespace) -> dict[str, Any]:
         },
         "train": {
             "max_steps": options.steps,
-            "eval_every": options.steps // 8,
             "eval_batch_size": 128,
             "save_every": 0,
             "seed": options.seed,
@@ -62,15 +70,18 @@ def train(name: str, hosts: int, changes: list[str], options: argparse.Namespace
     if not (folder / "summary.json").exists():
         shutil.rmtree(folder, ignore_errors=True)  # The counters must be those of a whole run.
         flags = [f"--set={change}" for change in (*changes, f"train.output_dir={folder}")]
-        launcher: list[str | Path] = [NETNS, "--hosts", str(hosts), "--counters", counters, "--"]
+        launcher: list[str | Path] = (
+            [NETNS, "--hosts", str(hosts), "--counters", counters, "--"] if hosts > 1 else []
+        )
         subprocess.run(
             [*launcher, options.binary, "--config", options.folder / "job.json", *flags], check=True
         )
     lines = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
     return Run(
-        {line["step"]: line["eval"]["loss"] for line in lines if "eval" in line},
+        [line["loss"] for line in lines if "eval" not in line],
+        lines[-1].get("eval", {}).get("loss", math.nan),
         sum(line.get("comm_bytes", 0) for line in lines),
-        json.loads(counters.read_text())[0]["sent"],
+        json.loads(counters.read_text())[0]["sent"] if hosts > 1 else 0,
     )
 
 
@@ -88,9 +99,11 @@ def draw(runs: dict[str, Run], unigram: float, output: Path) -> None:
     figure, axes = plt.subplots(figsize=(7, 3.2), layout="constrained")
     for number, (name, run) in enumerate(runs.items()):
         width, alpha = (4, 0.45) if number == 0 else (1.2, 1)
-        axes.plot(list(run.held_out), list(run.held_out.values()), label=name, linewidth=width, alpha=alpha)
+        ends = range(SMOOTHING, len(run.losses) + 1, SMOOTHING)
+        means = [statistics.mean(run.losses[end - SMOOTHING : end]) for end in ends]
+        axes.plot(ends, means, label=name, linewidth=width, alpha=alpha)
     axes.axhline(unigram, color="grey", linestyle="--", linewidth=0.8, label="unigram")
-    axes.set(xlabel="step", ylabel="held-out loss")
+    axes.set(xlabel="step", ylabel=f"training loss, mean of {SMOOTHING} steps")
     axes.legend(frameon=False, loc="center right")
     figure.savefig(output, metadata={"Date": None})
 
@@ -100,8 +113,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("data/wikitext-2"))
     parser.add_argument("--binary", type=Path, default=Path("build/dstrain"))
     parser.add_argument("--folder", type=Path, default=Path("runs/diloco"))
-    parser.add_argument("--steps", type=int, default=4000)
-    parser.add_argument("--lr", type=float, default=6e-3)
+    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--lr", type=float, default=1e-2)
     parser.add_argument("--seed", type=int, default=42)
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="change DiLoCo's runs"
@@ -120,14 +133,14 @@ def main() -> None:
 
     # Its answer does not depend on the ranks.
     runs = {"data-parallel": train("adam", 1, [], options)}
-    plain = runs["data-parallel"].held_out[options.steps]
+    plain = runs["data-parallel"].held_out
     unigram = unigram_loss(corpus, find(options.data, "valid"), tokenizer)
     rows, passes = [f"unigram {unigram:.3f}", f"data-parallel {plain:.3f}"], True
     for workers in (2, 4):
-        changes = [f"train.diloco.workers={workers}", *options.set]
+        changes = [f"train.diloco.workers={workers}", *DILOCO, *options.set]
         run = runs[f"DiLoCo, {workers} workers"] = train(f"diloco-{workers}", workers, changes, options)
         counted, sent = bytes_of_adam(workers, options)
-        loss = run.held_out[options.steps]
+        loss = run.held_out
         rows.append(
             f"{workers} workers {loss:.3f} ({loss / plain - 1:+.2%}); bytes by dstrain's count "
             f"{run.counted:,.0f} ({counted / run.counted:.0f} times fewer), by the interface's {run.sent:,} "

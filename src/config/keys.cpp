@@ -94,9 +94,9 @@ void add_job_keys(KeyTable& t, std::string_view default_model) {
 
   t.section("train.diloco");
   t.honoured("workers", whole(0, 1e6), "", "Groups of consecutive ranks that train apart; else one for each host. The section turns DiLoCo on, and 0 turns it off");
-  t.experiment("inner_steps", whole(1, kMaxSteps), "", "Steps between two exchanges of a weight; 64 unless it is given");
-  t.experiment("outer_lr", positive(100), "0.7", "The outer step's rate");
-  t.experiment("outer_momentum", fraction(), "0.6", "The outer step's Nesterov momentum");
+  t.experiment("inner_steps", whole(1, kMaxSteps), "", "Steps between two exchanges of a weight; 80 unless it is given");
+  t.experiment("outer_lr", positive(100), "0.8", "The outer step's rate");
+  t.experiment("outer_momentum", fraction(), "0.8", "The outer step's Nesterov momentum");
   t.experiment("fragments", whole(1, 1e6), "", "Parts of the model that are exchanged in turn; else 4, or inner_steps if that is less");
   t.experiment("bits", whole(2, 32), "4", "The size of a change that is sent: 2, 4, 8, 16 or 32");
   t.experiment("delay", whole(0, 1000), "", "Steps for which a fragment may travel; else 2, or inner_steps - 1 if that is less");

@@ -48,6 +48,16 @@ void check_workers(Values& values, std::int64_t workers, const Config& config,
                     : fmt::format("which does not divide {}. Use {}.", join(undivided, " or "), fitting));
 }
 
+// Evaluations see the shared weights, which may stand still until each fragment's next turn.
+void check_patience(Values& values, const Diloco& diloco, const Train& train) {
+  const std::int64_t round = diloco.inner_steps + diloco.delay;
+  if (train.patience == 0 || train.eval_every == 0 || train.patience > (round - 1) / train.eval_every) return;
+  values.refuse("train.patience",
+                fmt::format("which at {} could run out before DiLoCo has moved every weight once. Make their "
+                            "product at least {}.",
+                            values.cite("train.eval_every"), round));
+}
+
 /// Decides a number of steps or of fragments, of which a round has room for `most`.
 std::int64_t take_within_round(Values& values, std::string_view path, std::int64_t usual, std::int64_t most) {
   const std::int64_t value = values.take_or(path, Node::of_whole(std::min(usual, most)), "default").integer();
@@ -77,6 +87,7 @@ std::optional<Diloco> read_diloco(Values& values, const Config& config, std::opt
   if (!std::has_single_bit(static_cast<unsigned>(diloco.bits)))
     values.refuse(kBits, "but it must be 2, 4, 8, 16 or 32.");
   check_workers(values, diloco.workers, config, ranks);
+  check_patience(values, diloco, config.train);
   return diloco;
 }
 

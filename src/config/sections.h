@@ -11,7 +11,7 @@ constexpr std::string_view kGroupSize = "zero_optimization.mics_shard_size";
 constexpr std::string_view kWarmupSteps = "scheduler.params.warmup_num_steps";
 
 /// The defaults that decide what DiLoCo sends, and when.
-constexpr Diloco kUsualDiloco{.inner_steps = 64, .fragments = 4, .bits = 4, .delay = 2};
+constexpr Diloco kUsualDiloco{.inner_steps = 80, .fragments = 4, .bits = 4, .delay = 2};
 
 /// What a run that is being continued began with.
 struct EarlierRun {

@@ -51,6 +51,14 @@ TEST_CASE("fragments and their delay fit in a round") {
     CHECK_CONTAINS(error, part);
 }
 
+TEST_CASE("patience must outlast a round") {
+  std::vector<std::string> keys = {R"(train.diloco={"inner_steps": 10, "delay": 2})", "train.eval_every=4",
+                                   "train.patience=2"};
+  CHECK_CONTAINS(error_of(kSharded, keys), "Make their product at least 12.");
+  keys.emplace_back("train.patience=3");
+  CHECK(config_of(kSharded, keys).train.patience == 3);
+}
+
 TEST_CASE("a compressed optimizer needs groups to work with ZeRO, and cannot be offloaded") {
   std::vector<std::string> keys = {"optimizer.type=OneBitAdam"};
   CHECK_CONTAINS(error_of(kSharded, keys, 4), "Set zero_optimization.mics_shard_size");

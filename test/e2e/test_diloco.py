@@ -162,7 +162,7 @@ def test_evaluating_saving_and_a_slow_link_change_nothing_and_all_see_the_shared
     scores = [line["eval"]["loss"] for line in run.lines if "eval" in line]
     # Fragments land after steps 4, 6 and 8, and all of them at the end.
     assert [step for step in range(2, 10) if scores[step - 1] != scores[step - 2]] == [4, 6, 8, 9]
-    for source, score in [(checkpoint_of(run, 6), scores[5]), (run.folder / "model", scores[-1])]:
+    for source, score in [(checkpoint_of(run, 6), scores[5]), (run.folder / "best", min(scores))]:
         scored = dstrain.run("eval", "--checkpoint", source)
         assert json.loads(scored.stdout)["loss"] == pytest.approx(score, rel=1e-3), scored.stderr
 
