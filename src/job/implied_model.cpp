@@ -21,6 +21,15 @@ std::string given_text(const config::Values& values, std::string_view key) {
   return values.given(key) != nullptr ? values.given(key)->text : "";
 }
 
+/// Of a text, or of a list of them.
+std::string first_text(const config::Node& node) {
+  return node.children.empty() ? node.text : node.children.front().text;
+}
+
+std::string text_at(const config::Node& root, std::string_view key) {
+  return root.find_path(key) != nullptr ? first_text(*root.find_path(key)) : "";
+}
+
 /// The task of that name, or the default for no name. Null if `preset` cannot do it.
 const config::TaskSchema* find_task(const config::Preset& preset, const std::string& name) {
   const std::vector<const config::TaskSchema*> tasks = catalog().tasks_of(preset);
@@ -51,6 +60,54 @@ bool is_default_model(const models::HubConfig& hub, const config::Values& values
   });
 }
 
+/// The folders in which this config's run may be, the newest first.
+std::vector<fs::path> possible_runs(const config::Values& values) {
+  if (const std::string named = given_text(values, "train.output_dir"); !named.empty()) return {named};
+  std::error_code error;
+  std::vector<fs::path> runs(fs::directory_iterator("runs", error), {});
+  std::ranges::sort(runs, std::greater(),
+                    [&](const fs::path& run) { return fs::last_write_time(run, error); });
+  return runs;
+}
+
+/// The resolved configs of the runs among those that started from `weights`.
+std::vector<config::Node> earlier_runs(const std::string& weights, const config::Values& values) {
+  std::vector<config::Node> configs;
+  for (const fs::path& run : possible_runs(values)) {
+    const fs::path file = run / monitor::kConfigFile;
+    try {
+      config::Report ignored;
+      config::Node earlier =
+          config::parse_config(read_text_file(file, config::kMaxFileBytes), file.string(), ignored);
+      if (text_at(earlier, "model.pretrained") == weights) configs.push_back(std::move(earlier));
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return configs;
+}
+
+/// A run goes on from its own checkpoints once its starting weights are gone, so it says what they were.
+std::optional<config::ImpliedModel> model_of_earlier_run(const std::string& weights,
+                                                         const config::Values& values) {
+  const std::string task = given_text(values, "model.task");
+  for (const config::Node& earlier : earlier_runs(weights, values)) {
+    if (task.empty() || text_at(earlier, "model.task") == task)
+      return {{text_at(earlier, "model.name"), text_at(earlier, "model.task"), config::kAsItBegan}};
+  }
+  return std::nullopt;
+}
+
+/// Whether a run has trained these weights on this data for the default task. In version 0.1.0 no head chose
+/// another, and the same command must find that run.
+bool has_run_of_default_task(const std::string& weights, const config::Values& values) {
+  const config::Node* data = values.given("data.train");
+  return std::ranges::any_of(earlier_runs(weights, values), [&](const config::Node& earlier) {
+    return text_at(earlier, "model.task") == find_task(default_preset(), "")->name &&
+           (data == nullptr || text_at(earlier, "data.train") == first_text(*data));
+  });
+}
+
 config::ImpliedModel model_of_weights(const std::string& weights, const models::HubConfig& hub,
                                       config::Values& values) {
   const std::vector<std::string> tensors =
@@ -64,41 +121,12 @@ config::ImpliedModel model_of_weights(const std::string& weights, const models::
   }
   // A head that pretraining leaves says nothing of what the user wants the weights for.
   const std::string task = identity.head == models::heads::kMaskedToken ? "" : saved_task(hub, identity.head);
-  if (is_default_model(hub, values)) return {default_preset().name, task, kOfWeights};
+  if (is_default_model(hub, values)) {
+    const bool keeps_default = !task.empty() && has_run_of_default_task(weights, values);
+    return {default_preset().name, keeps_default ? "" : task, kOfWeights};
+  }
   const config::Preset* preset = preset_with_weights(weights);
   return {preset != nullptr ? preset->name : identity.name, task, kOfWeights};
-}
-
-/// The folders in which this config's run may be, the newest first.
-std::vector<fs::path> possible_runs(const config::Values& values) {
-  if (const std::string named = given_text(values, "train.output_dir"); !named.empty()) return {named};
-  std::error_code error;
-  std::vector<fs::path> runs(fs::directory_iterator("runs", error), {});
-  std::ranges::sort(runs, std::greater(),
-                    [&](const fs::path& run) { return fs::last_write_time(run, error); });
-  return runs;
-}
-
-/// A run goes on from its own checkpoints once its starting weights are gone, so it says what they were.
-std::optional<config::ImpliedModel> model_of_earlier_run(const std::string& weights,
-                                                         const config::Values& values) {
-  const std::string task = given_text(values, "model.task");
-  for (const fs::path& run : possible_runs(values)) {
-    const fs::path file = run / monitor::kConfigFile;
-    config::Node earlier;
-    try {
-      config::Report ignored;
-      earlier = config::parse_config(read_text_file(file, config::kMaxFileBytes), file.string(), ignored);
-    } catch (const InputError&) {
-      continue;
-    }
-    const auto text = [&](std::string_view key) {
-      return earlier.find_path(key) != nullptr ? earlier.find_path(key)->text : "";
-    };
-    if (text("model.pretrained") == weights && (task.empty() || text("model.task") == task))
-      return config::ImpliedModel{text("model.name"), text("model.task"), config::kAsItBegan};
-  }
-  return std::nullopt;
 }
 
 /// Takes a model that can do the task, so that the error will be about the weights and not about that.

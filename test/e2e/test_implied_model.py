@@ -60,6 +60,15 @@ def test_weights_that_fit_the_default_model_keep_its_recipe_and_its_folder(dstra
     assert implied.stdout == named.stdout
 
 
+def test_a_run_that_took_a_classifier_for_squad_keeps_its_task(dstrain):
+    config = bert("BertForSequenceClassification", LARGE)
+    run = dstrain.folder / "runs" / "earlier"
+    run.mkdir(parents=True)
+    (run / "config.resolved.json").write_text(check(dstrain, config, {"model.task": "squad"}).stdout)
+    assert model_of(check(dstrain, config, {})) == ("bert-large", "squad")
+    assert model_of(check(dstrain, config, {"data.train": "y"})) == ("bert-large", "text-classify")
+
+
 def test_weights_that_are_not_here_are_known_by_their_name_or_said_to_be_unknown(dstrain):
     named = dstrain.run("check", "--json", settings={"model.pretrained": "google-bert/bert-base-uncased"})
     assert model_of(named) == ("bert-base", "squad")
