@@ -48,14 +48,12 @@ void check_workers(Values& values, std::int64_t workers, const Config& config,
                     : fmt::format("which does not divide {}. Use {}.", join(undivided, " or "), fitting));
 }
 
-// Evaluations see the shared weights, which may stand still until each fragment's next turn.
 void check_patience(Values& values, const Diloco& diloco, const Train& train) {
-  const std::int64_t round = diloco.inner_steps + diloco.delay;
-  if (train.patience == 0 || train.eval_every == 0 || train.patience > (round - 1) / train.eval_every) return;
+  if (!is_too_impatient(train, diloco)) return;
   values.refuse("train.patience",
                 fmt::format("which at {} could run out before DiLoCo has moved every weight once. Make their "
                             "product at least {}.",
-                            values.cite("train.eval_every"), round));
+                            values.cite("train.eval_every"), diloco.inner_steps + diloco.delay));
 }
 
 /// Decides a number of steps or of fragments, of which a round has room for `most`.

@@ -13,6 +13,12 @@ constexpr std::string_view kWarmupSteps = "scheduler.params.warmup_num_steps";
 /// The defaults that decide what DiLoCo sends, and when.
 constexpr Diloco kUsualDiloco{.inner_steps = 80, .fragments = 4, .bits = 4, .delay = 2};
 
+/// Whether train.patience could run out within a round, while the shared weights stand still.
+inline bool is_too_impatient(const Train& train, const Diloco& diloco) {
+  return train.patience > 0 && train.eval_every > 0 &&
+         train.patience <= (diloco.inner_steps + diloco.delay - 1) / train.eval_every;
+}
+
 /// What a run that is being continued began with.
 struct EarlierRun {
   std::int64_t batch_size = 0;

@@ -329,8 +329,10 @@ std::vector<std::string> Settings::differences_from(const fs::path& earlier,
   const Node before = read_resolved(earlier);
   const Node now = state_->tree();
   const auto grows = [&](std::string_view path) { return whole_in(now, path) > whole_in(before, path); };
+  const std::int64_t fewest_left = config().diloco ? 1 : 0;  // Its last step makes the final exchange.
   const auto may_change = [&](const Key& key) {
-    if (key.path == kSteps) return grows(kSteps) || (steps_done && config().train.steps >= *steps_done);
+    if (key.path == kSteps)
+      return grows(kSteps) || (steps_done && config().train.steps >= *steps_done + fewest_left);
     if (key.path == kDecayEnd) return grows(kSteps) && grows(kDecayEnd);
     const Input input = input_named_by(key.path);
     if (input == Input::kNone) return !key.defines_experiment;

@@ -55,6 +55,7 @@ class Comparer {
     Config layout = plain_;
     layout.diloco = config_.diloco.value_or(config::kUsualDiloco);
     layout.diloco->workers = hosts_;
+    if (config::is_too_impatient(layout.train, *layout.diloco)) return std::nullopt;
     const std::vector<Candidate> all = at_each_stage(layout, 0);
     return fastest_of(all).value_or(all.back());
   }

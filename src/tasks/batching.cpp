@@ -41,7 +41,9 @@ StepPlan Batcher::training_step(std::int64_t step) const {
   const int workers = config_->diloco ? static_cast<int>(config_->diloco->workers) : 1;
   const int ranks = layout_.ranks / workers;
   const std::int64_t first = std::ssize(plan.samples) * (layout_.rank / ranks) / workers;
-  const std::int64_t end = std::ssize(plan.samples) * (layout_.rank / ranks + 1) / workers;
+  // A worker with no sample would step on a gradient of 0, so in so short a batch it shares the next one's.
+  const std::int64_t end =
+      std::max(first + 1, std::ssize(plan.samples) * (layout_.rank / ranks + 1) / workers);
   plan.micro_batches = assign(Split::kTrain, std::span(plan.samples).subspan(first, end - first),
                               {layout_.rank % ranks, ranks, layout_.buckets}, config_->batch.accumulation,
                               config_->batch.micro);

@@ -245,6 +245,7 @@ def test_a_worker_that_never_recovers_ends_the_run_with_a_diagnosis(dstrain):
 
 def test_running_statistics_are_the_mean_of_the_workers(dstrain):
     job = FP32 | PLAIN_SGD | {"optimizer.params.lr": 0, "train.max_steps": 2, "train_batch_size": 8}
+    job["data.max_examples"] = 9  # So the last batch has fewer samples than there are workers.
     run, expected = (
         dstrain.train(job, more, base=MODELS["resnet"], ranks=2) for more in (diloco(2, **STREAMING), {})
     )
@@ -267,6 +268,12 @@ def test_each_host_is_a_worker_unless_the_config_says_otherwise(dstrain, repo):
     run = dstrain.finish(dstrain.start(command), dstrain.folder / "out")
     assert run.status == 0, run.stderr
     assert len(manifest_of(checkpoint_of(run, 5))["workers"]) == 2
+
+
+def test_a_run_is_not_cut_short_before_its_final_exchange(dstrain):
+    dstrain.train(OUT, diloco(1), {"train.stop_after_step": 5})
+    dstrain.attempt(OUT, diloco(1), {"train.max_steps": 5}).assert_error(2, "train.max_steps was 20")
+    assert dstrain.train(OUT, diloco(1), {"train.max_steps": 6}).summary["steps"] == 6
 
 
 def test_a_run_with_diloco_is_not_the_same_one_without(dstrain):
