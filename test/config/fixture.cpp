@@ -42,7 +42,10 @@ const Catalog& test_catalog() {
     std::vector<TaskSchema> schemas;
     for (const tasks::TaskKind& kind : tasks::kinds()) schemas.push_back(kind.schema);
     return Catalog({family({{.name = "bert-large", .recipes = {{kSpan, {squad, large}}}},
-                            {.name = "bert-base", .recipes = {{kSpan, {squad, large, base}}}},
+                            {.name = "bert-base",
+                             .recipes = {{kSpan, {squad, large, base}},
+                                         {kTextClass, {large, base, classify}},
+                                         {kTokenClass, {large, base, classify}}}},
                             {.name = "bert-tiny",
                              .recipes = {{kSpan, {squad, large, tiny}}, {kMaskedToken, {large, tiny, mlm}}}},
                             {.name = "bert", .recipes = {{kSpan, {squad}}}}}),
@@ -69,6 +72,11 @@ std::string error_of(const std::string& text, const std::vector<std::string>& ov
 }
 
 void add_weights(Settings& settings, const Shape& shape, const std::string& source) {
+  if (const Model& model = settings.config().model; model.head == models::heads::kImageClass) {
+    const test::ScratchFolder folder;
+    const models::HubConfig hub(folder.write("config.json", R"({"model_type": "dstrain-resnet"})"));
+    return settings.add({.weights = Weights{job::family_of(model).read_weights(hub), source}});
+  }
   Weights::Keys keys = models::keys_of(
       {shape.layers, shape.hidden, shape.heads, shape.ffn, shape.max_positions, shape.pre_layer_norm}, {});
   keys.merge(models::keys_of(shape.moe));

@@ -126,6 +126,11 @@ Trial trial_of(const Key& key, std::size_t type) {
   const std::vector<std::string> nvme = {
       "zero_optimization.offload_optimizer.device=nvme", "zero_optimization.offload_optimizer.nvme_path=a",
       "zero_optimization.offload_param.device=nvme", "zero_optimization.offload_param.nvme_path=b"};
+  const std::vector<std::string> texts = {"model.name=bert-base", "model.task=text-classify",
+                                          "data.train=rows.csv"};
+  const std::vector<std::string> words = {"model.name=bert-base", "model.task=token-classify",
+                                          "data.train=rows.csv"};
+  const std::vector<std::string> images = {"model.name=resnet20"};
   const std::map<std::string, Trial> special = {
       {"model.name", {"bert-base"}},
       {"model.task", {"mlm"}},
@@ -133,6 +138,14 @@ Trial trial_of(const Key& key, std::size_t type) {
       {"model.moe.top2_2nd_expert_sampling", {"false", {"model.moe.k=2"}}},
       {"data.mask_probability", {"0.5", {"model.task=mlm"}}},
       {"data.columns.text", {"body", {"model.task=mlm"}}},
+      {"data.columns.text_pair", {"body", texts}},
+      {"data.columns.label", {"kind", texts}},
+      {"data.columns.tokens", {"parts", words}},
+      {"data.columns.tags", {"kinds", words}},
+      {"data.labels", {R"(["a", "b"])", images}},
+      {"data.image_size", {"64", images}},
+      {"data.random_crop", {"false", images}},
+      {"data.random_flip", {"false", images}},
       {"data.chat_date", {"2025-01-01"}},
       {"model.layers", {"3"}},
       {"model.hidden", {"64"}},

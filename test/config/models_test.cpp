@@ -1,5 +1,6 @@
 #include "config/fixture.h"
 #include "models/heads.h"
+#include "models/image_input.h"
 
 /// What the config means for each family of models, and for experts.
 namespace dstrain::config {
@@ -81,12 +82,16 @@ TEST_CASE("mlm masks 15% of the tokens, or any share above 0") {
 TEST_CASE("a ResNet has no sizes, tokenizer or lengths") {
   const Settings settings = adopted(
       kResNet, {"model.pretrained=small", "model.dropout=0", "data.tokenizer=x", "data.max_length=9"}, {});
-  CHECK(settings.config().model == Model{.name = "resnet20",
-                                         .task = "classify",
-                                         .head = models::heads::kImageClass,
-                                         .pretrained = "small",
-                                         .needs_weights_config = true});
-  CHECK(settings.config().data == Data{.train = {"cifar10"}});
+  const Model& model = settings.config().model;
+  CHECK(model.options.as<models::ImageInput>().resize.side == 32);
+  CHECK(model == Model{.name = "resnet20",
+                       .task = "classify",
+                       .head = models::heads::kImageClass,
+                       .pretrained = "small",
+                       .options = model.options,
+                       .needs_weights_config = true});
+  const Data& data = settings.config().data;
+  CHECK(data == Data{.train = {"cifar10"}, .cache_dir = data.cache_dir, .options = data.options});
   CHECK(idle_keys(settings) == "model.dropout, data.tokenizer, data.max_length");
   for (const std::string key : {"layers", "hidden", "heads", "ffn", "max_positions"}) {
     CHECK_CONTAINS(error_of(kResNet, {"model." + key + "=64"}),
