@@ -239,7 +239,7 @@ def main() -> None:
     parser.add_argument("--hosts", type=int, help="default: 4 for compression, else 2")
     parser.add_argument("--rate", help="default: 200mbit for overlap, else 20mbit")
     parser.add_argument(
-        "--steps", type=int, help="of each run; default: 40 for compression, 200 for diloco, else 8"
+        "--steps", type=int, help="of each run; default: 40 for compression, 240 for diloco, else 8"
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change the job")
     parser.add_argument("--json", type=Path, help="write the figures here too")
@@ -264,7 +264,7 @@ def main() -> None:
         rows = compare_compression(dstrain, links, options.steps or 40, options.only)
     elif options.what == "diloco":
         rows = compare_diloco(
-            dstrain, Links(options.hosts or 2, options.rate or "20mbit"), options.steps or 200
+            dstrain, Links(options.hosts or 2, options.rate or "20mbit"), options.steps or 240
         )
     elif options.what == "prediction":
         rows = check_predictions(dstrain, options.steps or 8)
