@@ -40,7 +40,7 @@ fs::path folder_named(const std::string& name) {
   try {
     return checkpoint::locate_pretrained(name);
   } catch (const InputError& error) {
-    throw InputError("--checkpoint is {}, which is not a folder: {}", name, error.what());
+    throw InputError("--model or --checkpoint is {}, which is not a folder: {}", name, error.what());
   }
 }
 

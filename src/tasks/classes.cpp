@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <optional>
 #include <set>
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json_file.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "models/hub_config.h"
 
@@ -45,6 +47,23 @@ std::vector<std::string> sorted_names(const std::vector<Label>& labels) {
 bool covers(const std::vector<std::string>& names, const std::vector<Label>& labels) {
   const std::set<std::string_view> known(names.begin(), names.end());
   return std::ranges::all_of(labels, [&](const Label& label) { return known.contains(label.name); });
+}
+
+/// Throws InputError for labels that are most likely slips, and would otherwise become classes.
+void refuse_slips(const std::vector<Label>& labels) {
+  constexpr std::string_view kWayOut = "If they are the classes, list them all in data.labels";
+  constexpr std::array kMissing = {"NaN", "nan", "#N/A", "<NA>", "NULL", "#VALUE!", "#REF!"};
+  std::map<std::string, const Label*> in_lower_case;
+  for (const Label& label : labels) {
+    if (std::ranges::count(kMissing, std::string_view(label.name)) > 0) {
+      throw InputError("{}: the label {} usually marks a missing value. Correct the labels. {}", label.place,
+                       quote_label(label.name), kWayOut);
+    }
+    const Label& first = *in_lower_case.emplace(ascii_lower(label.name), &label).first->second;
+    if (&first == &label) continue;
+    throw InputError("{}: the label {} differs only in case from {}, at {}. Spell the labels alike. {}",
+                     label.place, quote_label(label.name), quote_label(first.name), first.place, kWayOut);
+  }
 }
 
 /// The first few names, quoted.
@@ -92,6 +111,7 @@ Classes::Classes(const std::vector<std::string>& given, const std::vector<std::s
     source_ = Source::kWeights;
   } else {
     source_ = training->declared.empty() ? Source::kTrainingData : Source::kMetadata;
+    if (training->declared.empty()) refuse_slips(training->used);
     names_ = training->declared.empty() ? sorted_names(training->used) : training->declared;
   }
   if (names_.size() == 1) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/text_file.h"
@@ -37,7 +38,7 @@ InputRow input_row_of(const data::Row& row, std::span<const InputColumn> columns
 }
 
 void read_table_rows(const fs::path& input, std::span<const InputColumn> columns, const RowVisitor& visit) {
-  std::vector<data::Column> wanted;
+  std::vector<data::Column> wanted = {{"id"}};  // So a row that has nothing else is still answered.
   for (const InputColumn& column : columns) wanted.push_back({column.key, column.name});
   data::TableReader reader(input, wanted);
   while (const std::optional<data::Row> row = reader.next()) visit(input_row_of(*row, columns));
@@ -72,13 +73,30 @@ void read_lines(const fs::path& input, const InputColumn& column, const RowVisit
       "--input", std::array{data::DataFile{input}});
 }
 
-/// A file without a table's extension is plain text, unless it is JSON or the task needs several columns.
+/// Whether the text begins with a header between tabs, as a spreadsheet saves a .txt file.
+bool has_header(std::string_view text, std::span<const InputColumn> columns) {
+  const std::string line(text.substr(0, text.find('\n')));
+  if (line.find('\t') == std::string::npos) return false;
+  std::istringstream names(line);
+  for (std::string name; std::getline(names, name, '\t');) {
+    const auto is_wanted = [&](const InputColumn& each) {
+      return data::Column{each.key, each.name}.is_called(name);
+    };
+    if (std::ranges::any_of(columns, is_wanted)) return true;
+  }
+  return false;
+}
+
+/// A file without a table's extension is plain text, unless it is JSON, has a header, or the task needs
+/// several columns.
 bool is_plain_text(const fs::path& input, std::span<const InputColumn> columns) {
   data::refuse_unread_table(input);
   if (data::is_named_table(input) || data::is_parquet(input) ||
       std::ranges::count(columns, true, &InputColumn::required) > 1)
     return false;
-  return !TextFile(input).peek(2).starts_with("{\"");
+  TextFile file(input);
+  const std::string_view start = file.peek(1U << 16U);
+  return !start.starts_with("{\"") && !has_header(start, columns);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "tasks/labelled_task.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/hash.h"
 #include "base/log.h"
@@ -21,6 +22,28 @@ FoundLabels labels_of(const LabelledDataset& dataset) {
   for (const auto& [name, first_use] : dataset.labels())
     found.used.push_back({name, dataset.describe(first_use)});
   return found;
+}
+
+/// Warns of texts with no word, and of classes with one text: a row of totals or a cut-off label makes those.
+/// Throws InputError if no text has a word.
+void check_texts(const LabelledDataset& dataset) {
+  using Record = LabelledDataset::ExampleRecord;
+  const std::span examples = dataset.examples();
+  const auto is_wordless = [](const Record& example) { return example.identity.group == data::group_of(""); };
+  if (const std::int64_t count = std::ranges::count_if(examples, is_wordless); count > 0) {
+    const std::string first = dataset.describe(std::ranges::find_if(examples, is_wordless)->place);
+    if (count == std::ssize(examples))
+      throw InputError("{}: no text of data.train has a word; name the right column in data.columns.text",
+                       first);
+    log::warn("data.train has texts with no word: {}, the first at {}", format_count(count), first);
+  }
+  std::map<std::int64_t, std::int64_t> sizes;
+  for (const Record& example : examples) ++sizes[example.identity.label];
+  const auto is_alone = [&](const Record& example) { return sizes.at(example.identity.label) == 1; };
+  if (const std::int64_t count = std::ranges::count_if(examples, is_alone); count > 0) {
+    log::warn("data.train has classes with only one text: {}, the first at {}", format_count(count),
+              dataset.describe(std::ranges::find_if(examples, is_alone)->place));
+  }
 }
 
 /// Samples as `ops::PackedBatch` takes them. They must outlive it.
@@ -83,6 +106,7 @@ LabelledTask::LabelledTask(const Source& source, const LabelledOptions& options,
   classes_ = Classes(options.labels, request.weights_classes, training ? &*training : nullptr);
   if (source.check_labels != nullptr && training && classes_.are_sorted_labels())
     source.check_labels(*training);
+  if (training && pools()) check_texts(*parts_.at(Split::kTrain).data);
   if (data::has_evaluation(config.data)) open(Split::kEval);
   for (auto& [split, opened] : parts_) opened.class_ids = classes_.ids_of(labels_of(*opened.data));
   length_ = parts_.empty() ? options.max_length

@@ -212,6 +212,32 @@ def test_words_are_tagged_from_a_list_a_text_or_conll(dstrain):
     assert [line["tags"] for line in lines] == [line["tags"] for line in parsed(content)]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("prose.txt", "ka lo mi\n\nso ka lo\n", [["ka", "lo", "mi"], ["so", "ka", "lo"]]),
+        ("tagged.txt", "ka NN\nlo VB\n\nmi NN\n", [["ka", "lo"], ["mi"]]),
+        ("short.tsv", "id\ttext\n1\tka lo\n2\tmi\n3\tso\n", [["ka", "lo"], ["mi"], ["so"]]),
+        ("words.tsv", "sentence_id\tword\n1\tka\n1\tlo\n2\tmi\n", [["ka", "lo"], ["mi"]]),
+    ],
+)
+def test_a_tagger_tells_prose_and_tables_from_conll(shared_dstrain, name, content, expected):
+    random_bert(shared_dstrain.folder / "tagger", "TokenClassification")
+    (shared_dstrain.folder / name).write_text(content)
+    lines = parsed(written(shared_dstrain, "tagger", name, "--overwrite"))
+    assert [line["tokens"] for line in lines] == expected
+
+
+def test_every_row_of_a_spreadsheet_s_file_is_answered(dstrain):
+    random_bert(dstrain.folder / "bert", "SequenceClassification")
+    (dstrain.folder / "sheet.txt").write_text(
+        "id\ttext\ttext_pair\nA\tka\t\nB\t\t\nC\tlo\t\n", encoding="utf-16"
+    )
+    assert [line["id"] for line in parsed(written(dstrain, "bert", "sheet.txt"))] == ["A", "B", "C"]
+    (dstrain.folder / "column.csv").write_text('text\nka\n""\n\nlo\n')
+    assert len(parsed(written(dstrain, "bert", "column.csv"))) == 3
+
+
 def test_a_folder_of_images_is_labelled(dstrain):
     job = {"model.name": "resnet20", "data.train": "synthetic", "data.eval": False, "train.device": "cpu"}
     model = dstrain.train(job, base={"train.max_steps": 1, "train_batch_size": 2}).folder

@@ -184,6 +184,9 @@ def test_all_classes_are_found_in_a_sorted_file_that_is_cut_short(dstrain):
         ("ka,a\nlo,b\n", "ka,1\n", {}, ["test.csv:2", '"1"']),
         ("ka,a\nlo, \nmi,b\n", "ka,a\n", {}, ["train.csv:3", "has no label"]),
         ("ka,a\nlo,a\n", "ka,a\n", {}, ["only one class"]),
+        ("ka,a\nlo,b\nmi,A\n", "ka,a\n", {}, ["train.csv:4", "only in case", "train.csv:2"]),
+        ("ka,a\nlo,#N/A\n", "ka,a\n", {}, ["train.csv:3", "missing value"]),
+        (",a\n ,b\n", "ka,a\n", {}, ["train.csv:2", "no text of data.train has a word"]),
         ("ka,a\nlo,b\n", "ka,a\n", {"data.labels": ["a", "c"]}, ["train.csv:3", '"b"', "of data.labels"]),
         ("ka,0\nlo,2\n", "ka,0\n", {"data.labels": ["a", "c"]}, ["train.csv:3", "count from 0"]),
         ("ka,a\nlo,b\n", "ka,a\n", {"data.labels": ["a", "b", "a"]}, ['"a" twice']),
@@ -194,6 +197,18 @@ def test_a_label_that_does_not_fit_is_named_with_its_row(dstrain, train, test, s
     for name, rows in ("train.csv", train), ("test.csv", test):
         (dstrain.folder / name).write_text("text,label\n" + rows)
     dstrain.attempt({"data.eval": "test.csv"}, settings, base=CLASSIFY).assert_error(2, *parts)
+
+
+def test_rows_and_columns_that_look_like_slips_are_named(dstrain):
+    save_model("Bert", "Model", dstrain.folder / "start")
+    (dstrain.folder / "train.csv").write_text("text,label\nka,a\n,a\nlo,b\nmi,b\nTotal,4\n")
+    warnings = dstrain.train(STILL, base=CLASSIFY).stderr
+    assert "texts with no word: 1, the first at train.csv:3" in warnings
+    assert "only one text: 1, the first at train.csv:6" in warnings
+    (dstrain.folder / "train.csv").write_text("question,sentence,label\nka,lo,a\nmi,so,b\n")
+    dstrain.attempt(base=CLASSIFY).assert_error(2, "data.columns.text_pair to sentence")
+    (dstrain.folder / "train.csv").write_text("ka,a\nlo,b\n")
+    dstrain.attempt(base=CLASSIFY).assert_error(2, "has no header")
 
 
 def test_a_model_that_scores_pairs_is_not_taken_for_a_classifier(dstrain):

@@ -162,6 +162,7 @@ FORMS = {
         {},
     ),
     "germeval.tsv": (lines("{n}\t{word}\t{tag}\tO\n", start="#\tsource\t[2009]\n"), {"data.columns.tags": 3}),
+    "ids.tsv": ('sentence_id\twords\tlabels\n7\t#\tO\n7\tkalo\tB-X\n7\tmi\tI-X\n8\t"\tO\n8\tso\tB-X\n', {}),
     "rows.tsv": ('tokens\ttags\n# kalo mi\tO B-X I-X\n""" so"\tO B-X\n', {}),
     "hub.jsonl": (
         '{"tokens": ["#", "kalo", "mi"], "ner_tags": [0, 1, 2]}\n'
@@ -200,6 +201,7 @@ def test_each_form_of_a_file_gives_the_same_samples(dstrain, name):
         ("a.conll", "ka\tO\nlo\t0\nmi\tB-X\n", ["a.conll:2", 'the tag "0" is not O']),
         ("a.conll", "ka\tO\n" + "x" * 70_000 + "\tO\n", ["a.conll:2", "limit"]),
         ("a.conll", "O ka\nB-X lo\n", ["column 1 looks like the tags", "data.columns.tags"]),
+        ("a.tsv", "1\tka\tB-X\tO\n2\tlo\tI-X\tB-X\n3\tmi\tO\tO\n", ["column 3 looks like the tags"]),
         ("a.conll", "\n\n", ["no examples"]),
         ("a.jsonl", '{"tokens": ["ka", "lo"], "tags": ["O"]}\n', ["a.jsonl:1", "1 tags for 2 words"]),
         ("a.jsonl", '{"tokens": ["ka", "lo"], "tags": ["O", ""]}\n', ["a.jsonl:1", "no tag for word 2"]),

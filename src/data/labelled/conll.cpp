@@ -4,6 +4,8 @@
 #include <array>
 #include <charconv>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json_file.h"
@@ -78,6 +80,14 @@ std::optional<std::size_t> place_in_header(const Fields& header, const Column& c
   return std::nullopt;
 }
 
+/// The place in a header of the column that says which sentence a word is in.
+std::optional<std::size_t> place_of_sentence_id(const Fields& header) {
+  for (const char* name : {"sentence_id", "sent_id", "sentence #", "sentence"}) {
+    if (const std::optional<std::size_t> place = place_in_header(header, {"", name})) return place;
+  }
+  return std::nullopt;
+}
+
 /// The first lines of a file, which show how it is laid out.
 struct Opening {
   struct Line {
@@ -134,12 +144,34 @@ struct Opening {
     });
   }
 
-  /// The line that names the columns, if there is one. A title may come before it.
-  [[nodiscard]] const Line* header(const Column& tokens, const Column& tags) const {
+  /// The type of each of a column's tags such as B-PER.
+  [[nodiscard]] std::multiset<std::string_view> entity_types(std::size_t column) const {
+    std::multiset<std::string_view> types;
+    for (const Line& line : lines) {
+      const std::string_view field = column < line.fields.size() ? std::string_view(line.fields[column]) : "";
+      if (field.starts_with("B-") || field.starts_with("I-")) types.insert(field.substr(2));
+    }
+    return types;
+  }
+
+  /// Whether lines with only spaces between their fields are a word each, and not prose of equal lengths.
+  [[nodiscard]] bool has_word_on_each_line() const {
+    const auto is_full = [&](const Line& line) { return line.fields.size() == columns; };
+    const auto ends_in_capitals = [](const Line& line) {
+      return std::ranges::all_of(line.fields.back(), [](unsigned char c) { return c < 'a'; });
+    };
+    return has_blank_line && std::ranges::all_of(lines, is_full) &&
+           (columns == 1 || numbers_words() || marks_entities(columns - 1) || mostly(ends_in_capitals));
+  }
+
+  /// The line that names the columns, if there is one. A title may come before it. Where no `tags` are read,
+  /// it may name the sentences' ids instead.
+  [[nodiscard]] const Line* header(const Column& tokens, const std::optional<Column>& tags) const {
     constexpr std::size_t kMostLinesOfTitle = 8;
     for (const Line& line : std::span(lines).first(std::min(kMostLinesOfTitle, lines.size()))) {
-      if (line.fields.size() == columns && place_in_header(line.fields, tokens) &&
-          place_in_header(line.fields, tags))
+      if (line.fields.size() != columns || !place_in_header(line.fields, tokens)) continue;
+      if (place_in_header(line.fields, tags.value_or(Column{"tags"})) ||
+          (!tags && place_of_sentence_id(line.fields)))
         return &line;
     }
     return nullptr;
@@ -169,11 +201,20 @@ std::size_t choose_column(const fs::path& path, const Opening& opening, const Op
       path.string(), column.key, json_quote(column.given), opening.columns);
 }
 
+/// Whether `column` has the entities, and the `usual` one only those nested in them, as in GermEval.
+bool has_outer_entities(const Opening& opening, std::size_t column, std::size_t usual) {
+  const std::multiset<std::string_view> outer = opening.entity_types(column);
+  const std::multiset<std::string_view> inner = opening.entity_types(usual);
+  const auto is_shared = [&](std::string_view type) { return outer.contains(type); };
+  return outer.size() > inner.size() && (inner.empty() || std::ranges::any_of(inner, is_shared));
+}
+
 /// Throws InputError if the tags seem to be in another column than the `usual` one.
 void refuse_unusual_order(const fs::path& path, const Opening& opening, std::size_t usual) {
-  if (opening.marks_entities(usual)) return;
+  const bool has_tags = opening.marks_entities(usual);
   for (std::size_t column = 0; column < opening.columns; ++column) {
-    if (!opening.marks_entities(column)) continue;
+    if (!opening.marks_entities(column) || (has_tags && !has_outer_entities(opening, column, usual)))
+      continue;
     throw InputError(
         "{}: column {} looks like the tags, which are usually in column {}. Give the numbers of the columns "
         "in "
@@ -195,15 +236,18 @@ Layout layout_of(const fs::path& path) {
   if (is_parquet(path) || (is_named_table(path) && extension_of(path) != ".tsv")) return Layout::kTable;
   TextFile file(path);
   Opening opening(file);
-  if (const Opening::Line* header = opening.header({"tokens"}, {"tags"}))
+  if (const Opening::Line* header = opening.header({"tokens"}, std::nullopt)) {
     opening.lines.erase(opening.lines.begin(), opening.lines.begin() + (header - opening.lines.data()) + 1);
+  } else if (!opening.lines.empty() && opening.lines.front().has_tabs && !opening.has_blank_line &&
+             !opening.marks_entities(opening.columns - 1) &&
+             place_in_header(opening.lines.front().fields, {"", "text"})) {
+    return Layout::kTable;  // However short its texts are.
+  }
   if (opening.mostly(is_row_of_table) ||
       (!opening.lines.empty() && opening.lines.front().fields.front().starts_with("{\"")))
     return Layout::kTable;
-  const bool is_even = std::ranges::all_of(
-      opening.lines, [&](const Opening::Line& line) { return line.fields.size() == opening.columns; });
-  return opening.mostly(&Opening::Line::has_tabs) || (is_even && opening.has_blank_line) ? Layout::kConll
-                                                                                         : Layout::kUnclear;
+  return opening.mostly(&Opening::Line::has_tabs) || opening.has_word_on_each_line() ? Layout::kConll
+                                                                                     : Layout::kUnclear;
 }
 
 ConllReader::ConllReader(const fs::path& path, const Column& tokens, const std::optional<Column>& tags)
@@ -213,7 +257,8 @@ ConllReader::ConllReader(const fs::path& path, const Column& tokens, const std::
   columns_ = opening.columns;
   has_tabs_ = opening.mostly(&Opening::Line::has_tabs);
   numbers_words_ = opening.numbers_words();
-  const Opening::Line* header = opening.header(tokens, tags.value_or(Column{"tags"}));
+  const Opening::Line* header = opening.header(tokens, tags);
+  if (header != nullptr) sentence_column_ = place_of_sentence_id(header->fields);
   word_column_ = choose_column(path, opening, header, tokens, numbers_words_ ? 1 : 0);
   if (tags) {
     const bool is_conllu = numbers_words_ && columns_ == kConlluColumns;
@@ -232,8 +277,12 @@ ConllReader::ConllReader(const fs::path& path, const Column& tokens, const std::
 
 std::optional<LabelledExample> ConllReader::next() {
   LabelledExample sentence;
-  while (const std::optional<std::string> line = next_line()) {
+  while (const std::optional<std::string> line = unread_ ? std::exchange(unread_, {}) : next_line()) {
     Fields fields = fields_of(*line);
+    if (begins_sentence(fields) && !sentence.texts.empty()) {
+      unread_ = line;
+      break;
+    }
     if (fields.empty() || fields.front() == kDocumentStart) {
       if (!sentence.texts.empty()) break;
     } else if (!sentence.texts.empty() || !is_comment(*line, fields.size())) {
@@ -245,6 +294,11 @@ std::optional<LabelledExample> ConllReader::next() {
   if (sentence.texts.empty()) return std::nullopt;
   sentence.place.line = sentence.lines.front();
   return sentence;
+}
+
+bool ConllReader::begins_sentence(const std::vector<std::string>& fields) {
+  if (!sentence_column_ || fields.size() != columns_) return false;
+  return std::exchange(sentence_id_, fields[*sentence_column_]) != fields[*sentence_column_];
 }
 
 std::optional<std::string> ConllReader::next_line() {

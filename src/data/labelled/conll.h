@@ -38,6 +38,8 @@ class ConllReader {
 
  private:
   std::optional<std::string> next_line();
+  /// Whether the line has another sentence id than the one before, in a file that has such a column.
+  bool begins_sentence(const std::vector<std::string>& fields);
   [[nodiscard]] bool is_comment(std::string_view line, std::size_t columns) const;
   void add_word(std::vector<std::string> fields, LabelledExample& sentence) const;
 
@@ -48,6 +50,9 @@ class ConllReader {
   bool numbers_words_ = false;
   std::size_t word_column_ = 0;
   std::optional<std::size_t> tag_column_;
+  std::optional<std::size_t> sentence_column_;
+  std::string sentence_id_;
+  std::optional<std::string> unread_;  ///< The last line, if it is the next sentence's first.
 };
 
 }  // namespace dstrain::data

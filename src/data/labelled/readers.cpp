@@ -45,8 +45,20 @@ Reading read_synthetic_examples(Split split, const Make& make, const TakeExample
 
 LabelledExample text_in_row(const Row& row, const TextColumns& columns) {
   LabelledExample example{{row.text(columns.text)}, {row.label(columns.label)}, row.place()};
-  if (example.labels.front().empty())
-    row.refuse(columns.label, "has no label; give the row one, or remove it");
+  if (example.labels.front().empty()) {
+    row.refuse(
+        columns.label,
+        row.class_names(columns.label) == nullptr
+            ? "has no label; give the row one, or remove it"
+            : "has no label, which the hub writes as -1. If this is a test split, evaluate on the validation "
+              "file or with data.eval_fraction; otherwise remove the row");
+  }
+  if (columns.text.given.empty() && !row.has(columns.text_pair) && row.has({"question"}) &&
+      is_same_name(row.name_of(columns.text).value(), "sentence")) {
+    row.refuse(columns.text,
+               "has \"question\" beside it, as in QNLI. For pairs, set data.columns.text to question and "
+               "data.columns.text_pair to sentence; for the sentence alone, set data.columns.text to it");
+  }
   if (!columns.text_pair.given.empty() || row.has(columns.text_pair))
     example.texts.push_back(row.text(columns.text_pair));
   return example;

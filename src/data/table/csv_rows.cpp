@@ -39,7 +39,9 @@ class CsvRows final : public RowSource {
     while (!file_.peek().empty()) {
       const CsvRecord record = read_record();
       require_utf8();
-      const bool is_row = record.filled_count() > 0 && !repeats_header(record);
+      // In a file of one column, that is how an empty text differs from an empty line.
+      const bool is_quoted = layout_.names.size() == 1 && file_.peek(2).starts_with(R"("")");
+      const bool is_row = (record.filled_count() > 0 || is_quoted) && !repeats_header(record);
       if (is_row) check_width(record);
       const std::int64_t line = line_;
       skip(record.size);

@@ -64,9 +64,11 @@ std::optional<std::string_view> Row::name_of(const Column& column) const {
 
 const jinja::Value& Row::at(const Column& column) const {
   if (const auto* cell = find(column)) return cell->second;
-  throw InputError("{}: there is no column {}{}; name the right one in data.columns.{}", describe_place(),
-                   quoted_start(column.names().front()),
-                   cells().empty() ? "" : ", only " + list_columns(cells()), column.key);
+  throw InputError(
+      "{}: there is no column {}{}; name the right one in data.columns.{}{}", describe_place(),
+      quoted_start(column.names().front()), cells().empty() ? "" : ", only " + list_columns(cells()),
+      column.key,
+      is_parquet(file_->path) || is_named_json(file_->path) ? "" : ", or if the file has no header, add one");
 }
 
 void Row::refuse(const Column& column, std::string_view problem) const {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "data/labelled/conll.h"
+#include "data/table/row.h"
 #include "models/heads.h"
 #include "tasks/columns.h"
 #include "tasks/labelled_task.h"
@@ -36,8 +37,8 @@ Sentence sentence_of(const InputRow& row) {
   if (row.fields.contains("tokens")) return {.words = row.fields.at("tokens")};
   if (row.fields.contains("text")) return Sentence::of_text(row.text("text"));
   throw InputError(
-      R"({}: there is no column "tokens" or "text"; name the right one in data.columns.tokens or data.columns.text)",
-      row.place);
+      R"({}: there is no column "tokens" or "text", only {}; name the right one in data.columns.tokens or data.columns.text)",
+      row.place, data::list_columns(row.cells.dict()->entries));
 }
 
 class TokenClasses final : public LabelledTask {
