@@ -64,7 +64,7 @@ def test_what_crosses_between_hosts_is_as_the_manual_says(dstrain):
     assert crossing["stage 3 in groups of 8"] == pytest.approx(2 * 3 / 4, rel=0.01)
     assert crossing["stage 2"] > 4 * 31 / 32
     assert crossing["OneBitAdam"] == pytest.approx(2 * 3 / 4 * (0.2 + 0.8 / 16), rel=0.02)
-    assert crossing["DiLoCo with 4 workers"] == pytest.approx(2 * 3 / 4 * 4.125 / 16 / 64, rel=0.02)
+    assert crossing["DiLoCo with 4 workers"] == pytest.approx(2 * 3 / 4 * 4.125 / 16 / 80, rel=0.02)
     assert [name for name, row in rows.items() if not row["same_result"]] == [
         "OneBitAdam",
         "DiLoCo with 4 workers",

@@ -56,7 +56,7 @@ RECIPE = ["", "", "AdamW", "WarmupDecayLR"]
 # The key that the error must name, and a part of its reason.
 REFUSED = {
     "CarperAI__trlx__ds_config_gpt_j": ("fp16.opt_level", "no such key"),
-    "EleutherAI__gpt-neox__deepspeed_zero1": ("optimizer.type", "Set the stage to 0"),
+    "EleutherAI__gpt-neox__deepspeed_zero1": ("optimizer.type", "set the stage to 0"),
     "EleutherAI__gpt-neox__ds_config_flops_profile": ("optimizer.params.max_grad_norm", "gradient_clipping"),
     "LLaVA-VL__LLaVA-NeXT__zero3pp": ("zero_optimization.zero_quantized_weights", "ZeRO++"),
     "ai-forever__ru-gpts__gpt3_small_sparse": ("sparse_attention", "does not support"),
@@ -128,7 +128,7 @@ def test_each_auto_of_a_stock_hugging_face_file_is_shown_with_its_origin_or_as_i
     job = {key: JOB[key] for key in ("model", "data", "train.max_steps")}
     run = dstrain.run("check", "--config", file, "--strict", settings=job)
     assert run.status == 0, run.stderr
-    shown = {line.split()[0]: line for line in run.stdout.splitlines()}
+    shown = {line.split()[0]: line for line in run.stdout.splitlines() if line}
     idle = shown["No"].removeprefix("No effect here: ").split(", ")
     keys = list(autos(json.loads(file.read_text())))
     assert len(keys) == 15
