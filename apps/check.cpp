@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "base/units.h"
+#include "comm/mesh.h"
 #include "commands.h"
 #include "job/catalog.h"
 #include "job/run_search.h"
@@ -23,9 +24,14 @@ std::string counted(std::int64_t count, std::string_view noun) {
 std::string verdict_on(const config::Settings& settings, bool has_read_inputs) {
   const config::Config& config = settings.config();
   const std::int64_t warnings = std::ssize(settings.warnings());
-  const std::string valid = fmt::format(
-      "{} valid on {}{}", has_read_inputs ? "the config and its inputs are" : "the config is",
-      counted(plan::ranks_of(config), "rank"), warnings > 0 ? ", with " + counted(warnings, "warning") : "");
+  const std::int64_t fewest = comm::Mesh::fewest_ranks(config);
+  const std::string ranks =
+      plan::ranks_of(config) % fewest == 0
+          ? "on " + counted(plan::ranks_of(config), "rank")
+          : fmt::format("but needs a multiple of {} ranks, which --ranks checks", fewest);
+  const std::string valid =
+      fmt::format("{} valid {}{}", has_read_inputs ? "the config and its inputs are" : "the config is", ranks,
+                  warnings > 0 ? ", with " + counted(warnings, "warning") : "");
   if (!has_read_inputs) return fmt::format("OK: {}. To check its data and weights too, add --inputs.", valid);
   return fmt::format("OK: {}. The run has {}, and {} in {}.", valid, counted(config.train.steps, "step"),
                      job::may_continue_a_run(config.train) ? "has begun" : "will be",

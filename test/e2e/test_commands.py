@@ -211,6 +211,7 @@ def test_check_shows_what_matters_and_ends_with_a_verdict(dstrain):
         assert text.splitlines()[-1].startswith("OK: the config is valid on 2 ranks, with 1 warning.")
     assert len(short.splitlines()) < 30
     assert "debug.overlap" in full
+    assert "needs a multiple of 3 ranks" in dstrain.run("check", settings={"train.diloco.workers": 3}).stdout
     read = dstrain.attempt(arguments=["check", "--inputs"]).stdout
     assert read.endswith("its inputs are valid on 1 rank. The run has 20 steps, and will be in run0.\n")
 
