@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "comm/device/guard.h"
 #include "job/weights.h"
+#include "monitor/run_record.h"
 
 namespace dstrain::job {
 namespace {
@@ -80,6 +81,8 @@ std::optional<tasks::Evaluation> LoadedJob::evaluate(const std::optional<fs::pat
   std::optional<tasks::Evaluation> evaluation;
   world_->on_leader([&] {
     evaluation = job_->task().score(std::accumulate(of_ranks.begin(), of_ranks.end(), std::string()), folder);
+    if (folder && !evaluation->confusion.empty())
+      write_file_atomically(*folder / monitor::kConfusionFile, evaluation->confusion);
     for (const auto& [name, score] : evaluation->scores) {
       if (!std::isfinite(score))
         throw DivergenceError("the model cannot be scored: its {} is not finite. Its weights are ruined",

@@ -279,7 +279,7 @@ fs::path RunFolder::stage_model() {
 
 fs::path RunFolder::stage_best() {
   staged_best_ = stage_weights(kBestFolder);
-  inventory_.reserve({scores_in(staged_best_)});
+  inventory_.reserve({scores_in(staged_best_), staged_best_ + kConfusionFile});
   return path() / staged_best_;
 }
 
@@ -321,12 +321,19 @@ RunFolder::Change RunFolder::placement_of_best() {
   Change change = placement(fs::path(kBestFolder) / "", draft);
   change.moves.push_back({scores_in(draft), kBestScoresFile});
   change.removals.erase(kBestScoresFile);
+  if (fs::exists(path() / (draft + kConfusionFile))) {
+    const std::string name = fs::path(kBestFolder) / kConfusionFile;
+    change.moves.push_back({draft + kConfusionFile, name});
+    change.removals.erase(name);
+  }
   return change;
 }
 
 void RunFolder::commit_best(const Best& best, const std::string& evaluation) {
   lock_.refuse_if_taken_over();
   write_file_atomically(path() / scores_in(staged_best_), to_json(best) + "\n");
+  if (!best.eval.confusion.empty())
+    write_file_atomically(path() / (staged_best_ + kConfusionFile), best.eval.confusion);
   RunRecord chosen = own_record();
   chosen.best = to_json(best);
   chosen.best_evaluation = evaluation;

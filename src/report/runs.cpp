@@ -131,7 +131,13 @@ Json read_run(const fs::path& folder) {
 
   Json run = history.to_json();
   run["written"] = last_written_s(folder / kMetricsFile);
-  if (summary.contains("eval")) run["confusion"] = read_classes(folder / monitor::kConfusionFile, notes);
+  if (Json best = read_classes(folder / monitor::kBestFolder / monitor::kConfusionFile, notes);
+      !best.is_null()) {
+    best["is_best"] = true;
+    run["confusion"] = std::move(best);
+  } else if (summary.contains("eval")) {
+    run["confusion"] = read_classes(folder / monitor::kConfusionFile, notes);
+  }
   run["summary"] = std::move(summary);
   run["config"] = read_config(folder / monitor::kConfigFile, notes);
   run["notes"] = notes;

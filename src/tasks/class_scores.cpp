@@ -13,8 +13,7 @@ ClassOutcome outcome_of(std::int64_t index, std::int32_t label, std::span<const 
           std::log(sum) + *highest - logits[label]};
 }
 
-Evaluation score_classes(std::vector<ClassOutcome> outcomes, const Classes& classes,
-                         const std::optional<fs::path>& folder) {
+Evaluation score_classes(std::vector<ClassOutcome> outcomes, const Classes& classes) {
   struct Counts {
     double right = 0;
     double uses = 0;  ///< As a label, and as a guess.
@@ -34,21 +33,21 @@ Evaluation score_classes(std::vector<ClassOutcome> outcomes, const Classes& clas
     right += counts.right;
     f1 += 2 * counts.right / counts.uses;
   }
-  if (folder) write_confusion(*folder, outcomes, classes);
   const auto count = static_cast<double>(outcomes.size());
   return {std::ssize(outcomes),
           {{"loss", loss / count},
            {"accuracy", 100 * right / count},
-           {"macro_f1", 100 * f1 / static_cast<double>(of_class.size())}}};
+           {"macro_f1", 100 * f1 / static_cast<double>(of_class.size())}},
+          confusion_of(outcomes, classes)};
 }
 
-void write_confusion(const fs::path& folder, std::span<const ClassOutcome> outcomes, const Classes& classes) {
+std::string confusion_of(std::span<const ClassOutcome> outcomes, const Classes& classes) {
   std::map<std::pair<std::int32_t, std::int32_t>, std::int64_t> counts;
   for (const ClassOutcome& outcome : outcomes) ++counts[{outcome.label, outcome.guess}];
   auto cells = nlohmann::ordered_json::array();
   for (const auto& [cell, count] : counts) cells.push_back({cell.first, cell.second, count});
   const nlohmann::ordered_json matrix = {{"labels", classes.names()}, {"cells", cells}};
-  write_file_atomically(folder / "confusion.json", matrix.dump() + "\n");
+  return matrix.dump() + "\n";
 }
 
 Prediction class_prediction(const at::Tensor& logits, const Classes& classes, std::int64_t top) {

@@ -20,14 +20,12 @@ struct ClassOutcome {
 ClassOutcome outcome_of(std::int64_t index, std::int32_t label, std::span<const float> logits);
 
 /// "loss", and in percent "accuracy" and "macro_f1", which is over the classes that are a label or a guess,
-/// as in scikit-learn. The order of `outcomes` does not matter. Writes the confusion matrix into any
-/// `folder`.
-Evaluation score_classes(std::vector<ClassOutcome> outcomes, const Classes& classes,
-                         const std::optional<fs::path>& folder);
+/// as in scikit-learn. The order of `outcomes` does not matter.
+Evaluation score_classes(std::vector<ClassOutcome> outcomes, const Classes& classes);
 
-/// Writes confusion.json: {"labels": [NAME, ...], "cells": [[LABEL, GUESS, COUNT], ...]}. The cells are
+/// The text of confusion.json: {"labels": [NAME, ...], "cells": [[LABEL, GUESS, COUNT], ...]}. The cells are
 /// sorted, count the classes from 0, and leave out what never happened.
-void write_confusion(const fs::path& folder, std::span<const ClassOutcome> outcomes, const Classes& classes);
+std::string confusion_of(std::span<const ClassOutcome> outcomes, const Classes& classes);
 
 /// The likeliest class, and the `top` candidates. `logits` is one row, which may be padded.
 Prediction class_prediction(const at::Tensor& logits, const Classes& classes, std::int64_t top);

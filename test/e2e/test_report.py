@@ -248,7 +248,7 @@ def test_runs_go_by_their_settings_with_their_best_score_and_their_confused_clas
         "|lr 3e-5, seed 1|b|complete|accuracy| |91.5|at step 2, best of all|",
         "|c: lr 3e-5, seed 2|c|complete|accuracy| |3|at step 3|",
         "|going: lr 3e-5, seed 2|going|unfinished|accuracy| |45|at step 2|",
-        "|42 of 10,042 answers in 1,000 classes are wrong.",
+        "|42 of 10,042 answers in 1,000 classes are wrong, with the last model.",
         f"|{MARKUP}|=1+1|30|75%|{CLASSES[999]}|{CLASSES[2]}|7|41%|",
         f"|{MARKUP}|30 of 40|taken for =1+1|",
     ):

@@ -93,7 +93,9 @@ def test_twenty_steps_and_the_scores_are_those_of_transformers(dstrain, build_di
     assert ours["candidates"][0]["probability"] == pytest.approx(answers[0]["score"], abs=1e-5)
 
 
-@pytest.mark.parametrize(("kind", "stages"), [("Roberta", [0, 1, 2, 3]), ("GPT2", [3]), ("Llama", [2])])
+@pytest.mark.parametrize(
+    ("kind", "stages"), [("Roberta", [0, 1, 2, 3]), ("GPT2", [0, 1, 2, 3]), ("Llama", [0, 1, 2, 3])]
+)
 def test_the_split_does_not_change_the_answer_even_with_dropout(dstrain, kind, stages):
     save_model(kind, "Model", dstrain.folder / "start")
     write_rows(
@@ -162,6 +164,19 @@ def test_the_head_is_kept_only_for_the_classes_that_it_was_trained_on(
         name for name, value in model.state_dict().items() if not np.array_equal(run.weights[name], value)
     }
     assert renewed == (set() if keeps_head else {"classifier.weight", "classifier.bias"})
+
+
+def test_the_report_draws_the_confusion_of_the_best_model(dstrain):
+    save_model("Bert", "Model", dstrain.folder / "start")
+    write_rows(dstrain.folder / "train.csv")
+    job = {"data.eval": "train.csv", "train.eval_every": 1, "train.max_steps": 4, "train.best_metric": "loss"}
+    run = dstrain.train(job, base=CLASSIFY)
+    cells = json.loads((run.folder / "best" / "confusion.json").read_text())["cells"]
+    right = sum(count for label, guess, count in cells if label == guess)
+    assert 100 * right / 40 == pytest.approx(run.summary["best"]["eval"]["accuracy"])
+    assert not [*run.folder.glob("*partial*"), *run.folder.glob("best/*~")]
+    assert dstrain.run("report", run.folder, "-o", "report.html").status == 0
+    assert '"is_best":true' in (dstrain.folder / "report.html").read_text()
 
 
 def test_a_head_for_words_is_not_taken_for_one_for_texts(dstrain):

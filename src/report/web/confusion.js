@@ -1,4 +1,4 @@
-// Which classes a run's last evaluation took for which: a matrix, and a list of the commonest mistakes.
+// Which classes a run's best or last evaluation took for which: a matrix, and a list of the commonest mistakes.
 
 const FEW_CLASSES = 20;
 const LISTED_MISTAKES = 15;
@@ -69,7 +69,7 @@ class ConfusionPanel {
     this.list = html("div");
     this.content = html("div", {class: "confusion"}, this.frame, this.list);
     const controls = html("div", {class: "controls"}, this.runChoice, this.extentChoice);
-    this.card = card("Confused classes", "in the last evaluation", controls, this.summary, this.content);
+    this.card = card("Confused classes", "in evaluation", controls, this.summary, this.content);
     this.card.classList.add("wide");
   }
 
@@ -85,7 +85,8 @@ class ConfusionPanel {
     this.content.classList.toggle("stacked", hasMany && showsAll);
     this.summary.textContent =
       `${formatCount(wrong)} of ${counted(sum(totals), "answer")} in ${formatCount(labels.length)} classes ` +
-      "are wrong. A row is a true class, and a column what it was taken for. Shades are shares of the row." +
+      `are wrong, with the ${this.confusion.is_best ? "best" : "last"} model. ` +
+      "A row is a true class, and a column what it was taken for. Shades are shares of the row." +
       (isCut ? ` Only the ${formatCount(mistakes.length)} commonest kinds of mistake are drawn.` : "");
     this.list.replaceChildren(listMistakes(this.confusion));
     this.classes = showsAll ? [...labels.keys()] : mostConfused(this.confusion);

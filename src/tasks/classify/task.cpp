@@ -129,8 +129,8 @@ class Classify final : public Task {
   }
 
   [[nodiscard]] Evaluation score(std::string_view records,
-                                 const std::optional<fs::path>& folder) const override {
-    return score_classes(from_bytes<ClassOutcome>(records), data_.classes, folder);
+                                 const std::optional<fs::path>& /*folder*/) const override {
+    return score_classes(from_bytes<ClassOutcome>(records), data_.classes);
   }
 
   [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {

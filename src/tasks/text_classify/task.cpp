@@ -53,8 +53,8 @@ class TextClasses final : public LabelledTask {
   }
 
   [[nodiscard]] Evaluation score(std::string_view records,
-                                 const std::optional<fs::path>& folder) const override {
-    return score_classes(from_bytes<ClassOutcome>(records), classes(), folder);
+                                 const std::optional<fs::path>& /*folder*/) const override {
+    return score_classes(from_bytes<ClassOutcome>(records), classes());
   }
 
   [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {

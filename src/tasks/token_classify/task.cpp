@@ -56,17 +56,18 @@ class TokenClasses final : public LabelledTask {
 
   // A long sentence is scored whole, whatever windows it was read in.
   [[nodiscard]] Evaluation score(std::string_view records,
-                                 const std::optional<fs::path>& folder) const override {
+                                 const std::optional<fs::path>& /*folder*/) const override {
     std::vector<ClassOutcome> words = from_bytes<ClassOutcome>(records);
     std::ranges::sort(words, {}, &ClassOutcome::index);
-    if (folder) write_confusion(*folder, words, classes());
     const Part& scored = *part(Split::kEval);
     std::vector<std::int64_t> starts;
     for (std::int64_t sample = 0; const std::int64_t example : scored.examples) {
       starts.push_back(scored.labels_before[sample]);
       sample += scored.data->examples()[example].sample_count;
     }
-    return score_entities(words, starts, classes());
+    Evaluation evaluation = score_entities(words, starts, classes());
+    evaluation.confusion = confusion_of(words, classes());
+    return evaluation;
   }
 
   [[nodiscard]] Prediction predict(const Query& query, Predictor& model) const override {
