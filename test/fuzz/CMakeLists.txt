@@ -14,7 +14,8 @@ if(DSTRAIN_FUZZ)
   target_compile_definitions(dstrain_options INTERFACE _GLIBCXX_ASSERTIONS)
   # Instrumenting is slow, so of the larger libraries only the parsers are compiled.
   set(parsers matrix/section models/hub_config models/moe_options models/transformer_options tasks/columns tasks/max_length
-              tasks/squad/keys monitor/metrics_file plan/limits report/curves report/history report/runs)
+              tasks/squad/keys monitor/metrics_file plan/limits report/confusion report/curves report/history
+              report/runs)
   list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
   target_sources(dstrain_fuzz_targets PRIVATE ${parsers})
   add_executable(fuzz_parsers)
