@@ -32,6 +32,18 @@ std::optional<std::int64_t> whole_number_in(std::string_view text) {
 
 bool is_whole_number(const std::string& text) { return whole_number_in(text).has_value(); }
 
+/// Such as 3.75.
+bool is_fraction(std::string_view text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() && text.find('.') != std::string_view::npos;
+}
+
+/// As JSON, Python or NumPy writes a list of names or numbers. A tag such as [PAD] is none.
+bool is_list(std::string_view text) {
+  return text.starts_with('[') && text.ends_with(']') && text.find_first_of("\"'0123456789 ]") == 1;
+}
+
 bool are_placeholders(std::span<const std::string> names) {
   return std::ranges::equal(names, models::placeholder_classes(std::ssize(names)));
 }
@@ -58,6 +70,11 @@ void refuse_slips(const std::vector<Label>& labels) {
     if (std::ranges::count(kMissing, std::string_view(label.name)) > 0) {
       throw InputError("{}: the label {} usually marks a missing value. Correct the labels. {}", label.place,
                        quote_label(label.name), kWayOut);
+    }
+    if (is_fraction(label.name) || is_list(label.name)) {
+      throw InputError(
+          "{}: the label {} looks like a {}, and dstrain predicts one class. Give it a class. {}",
+          label.place, quote_label(label.name), is_list(label.name) ? "list" : "score", kWayOut);
     }
     const Label& first = *in_lower_case.emplace(ascii_lower(label.name), &label).first->second;
     if (&first == &label) continue;

@@ -201,6 +201,9 @@ def test_all_classes_are_found_in_a_sorted_file_that_is_cut_short(dstrain):
         ("ka,a\nlo,a\n", "ka,a\n", {}, ["only one class"]),
         ("ka,a\nlo,b\nmi,A\n", "ka,a\n", {}, ["train.csv:4", "only in case", "train.csv:2"]),
         ("ka,a\nlo,#N/A\n", "ka,a\n", {}, ["train.csv:3", "missing value"]),
+        ("ka,3\nlo,3.75\n", "ka,3\n", {}, ["train.csv:3", "like a score", "data.labels"]),
+        ("ka,[PAD]\nlo,\"['a', 'b']\"\n", "ka,a\n", {}, ["train.csv:3", "like a list"]),
+        ("ka,a\nlo,[0 1]\n", "ka,a\n", {}, ["train.csv:3", "like a list"]),
         (",a\n ,b\n", "ka,a\n", {}, ["train.csv:2", "no text of data.train has a word"]),
         ("ka,a\nlo,b\n", "ka,a\n", {"data.labels": ["a", "c"]}, ["train.csv:3", '"b"', "of data.labels"]),
         ("ka,0\nlo,2\n", "ka,0\n", {"data.labels": ["a", "c"]}, ["train.csv:3", "count from 0"]),
@@ -212,6 +215,13 @@ def test_a_label_that_does_not_fit_is_named_with_its_row(dstrain, train, test, s
     for name, rows in ("train.csv", train), ("test.csv", test):
         (dstrain.folder / name).write_text("text,label\n" + rows)
     dstrain.attempt({"data.eval": "test.csv"}, settings, base=CLASSIFY).assert_error(2, *parts)
+
+
+def test_fractions_are_classes_if_they_are_listed(dstrain):
+    save_model("Bert", "Model", dstrain.folder / "start")
+    (dstrain.folder / "train.csv").write_text("text,label\nka,1.1\nlo,1.2\n")
+    run = dstrain.train(STILL, {"data.labels": ["1.1", "1.2"]}, base=CLASSIFY)
+    assert saved_classes(run) == ["1.1", "1.2"]
 
 
 def test_rows_and_columns_that_look_like_slips_are_named(dstrain):
